@@ -1,0 +1,65 @@
+package jsonrpc
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/towpath-mcp/towpath/internal/codec"
+)
+
+// The error codes of JSON-RPC 2.0.
+const (
+	CodeParseError     = -32700
+	CodeInvalidRequest = -32600
+	CodeMethodNotFound = -32601
+	CodeInvalidParams  = -32602
+	CodeInternalError  = -32603
+)
+
+// An Error is the error member of a response.
+type Error struct {
+	Code    int             `json:"code"`
+	Message string          `json:"message"`
+	Data    json.RawMessage `json:"data,omitempty"`
+
+	remote bool
+}
+
+// Errorf returns an Error with a formatted message.
+func Errorf(code int, format string, args ...any) *Error {
+	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+func (e *Error) Error() string {
+	return fmt.Sprintf("%s (code %d)", e.Message, e.Code)
+}
+
+// Is makes [errors.Is] match any Error with the same code.
+func (e *Error) Is(target error) bool {
+	other, ok := target.(*Error)
+	return ok && other.Code == e.Code
+}
+
+// Remote reports whether e was read from a peer's response. A server does not
+// pass such an error off as its own; a handler that means to makes a new one.
+func (e *Error) Remote() bool { return e.remote }
+
+func parseError(raw []byte) (*Error, bool) {
+	var wire struct {
+		Code    *int            `json:"code"`
+		Message string          `json:"message"`
+		Data    json.RawMessage `json:"data"`
+	}
+	if codec.Unmarshal(raw, &wire) != nil || wire.Code == nil {
+		return nil, false
+	}
+	return &Error{Code: *wire.Code, Message: wire.Message, Data: wire.Data, remote: true}, true
+}
+
+func (e *Error) appendJSON(dst []byte) []byte {
+	data, err := codec.Marshal(e)
+	if err != nil { // Data is not JSON; the code and message still help
+		data = codec.MustMarshal(Error{Code: e.Code, Message: e.Message})
+	}
+	return append(dst, data...)
+}

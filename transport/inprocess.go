@@ -1,0 +1,108 @@
+package transport
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/towpath-mcp/towpath/jsonrpc"
+	"github.com/towpath-mcp/towpath/mcp"
+)
+
+// InProcess is a [Transport] to a handler in the same program. Calls run on
+// the caller's goroutine, and nothing is framed.
+type InProcess struct {
+	Handler Handler
+	// Principal, if set, is who every request comes from.
+	Principal *Principal
+}
+
+// Connect implements [Transport].
+func (t *InProcess) Connect(_ context.Context, self Peer) (Conn, error) {
+	if self.Revision != "" && self.Revision != mcp.Latest {
+		return nil, &RevisionError{Wanted: self.Revision, Supported: []mcp.Revision{mcp.Latest}}
+	}
+	c := &inProcessConn{InProcess: *t}
+	c.open, c.close = context.WithCancel(context.Background())
+	return c, nil
+}
+
+type inProcessConn struct {
+	InProcess
+	open   context.Context
+	close  context.CancelFunc
+	lastID atomic.Int64
+}
+
+func (c *inProcessConn) Handle(caller context.Context, req *Request, n Notifier) (Result, error) {
+	if c.open.Err() != nil {
+		return Result{}, ErrClosed
+	}
+	ctx, cancel := context.WithCancel(valueless{caller})
+	defer cancel()
+	defer context.AfterFunc(c.open, cancel)()
+
+	received := &Request{
+		Method: req.Method, Name: req.Name, Params: req.Params, Meta: req.Meta,
+		Transport: KindInProcess, Principal: c.Principal,
+	}
+	if !req.ID.IsZero() {
+		received.ID = jsonrpc.IntID(c.lastID.Add(1))
+	}
+	relay := &serialNotifier{caller: caller, next: n}
+	defer relay.end()
+	res, err := c.Handler.Handle(ContextWithPrincipal(ctx, c.Principal), received, relay)
+	switch {
+	case caller.Err() != nil:
+		return Result{}, caller.Err()
+	case c.open.Err() != nil:
+		return Result{}, ErrClosed
+	case err != nil:
+		// Through the wire format, so that the caller learns no more than a
+		// remote one would, and the error counts as the peer's.
+		wire, _ := WireError(err)
+		sent := jsonrpc.Message{Error: wire}
+		got, fault := jsonrpc.Parse(sent.Append(nil), 0)
+		if fault != nil {
+			return Result{}, fault
+		}
+		return Result{}, got.Error
+	}
+	if res.Type == "" {
+		res.Type = mcp.ResultComplete
+	}
+	return res, nil
+}
+
+func (c *inProcessConn) Close() error {
+	c.close()
+	return nil
+}
+
+// valueless ends with the caller's context but hides its values, as a wire
+// does. A handler that calls another server must not lend it its own request.
+type valueless struct{ context.Context }
+
+func (valueless) Value(any) any { return nil }
+
+// serialNotifier gives a caller one notification at a time, and none after the result.
+type serialNotifier struct {
+	caller context.Context
+	mu     sync.Mutex
+	next   Notifier
+}
+
+func (s *serialNotifier) Notify(_ context.Context, n Notification) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.next == nil {
+		return ErrClosed
+	}
+	return s.next.Notify(s.caller, n)
+}
+
+func (s *serialNotifier) end() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.next = nil
+}
