@@ -79,10 +79,10 @@ func SplitBatch(data []byte, limit int) ([][]byte, *Error) {
 	defer s.Release()
 	var parts [][]byte
 	err := s.Elements(func() error {
-		if len(parts) == limit {
+		part, err := s.Value()
+		if err == nil && len(parts) == limit {
 			return errLongBatch
 		}
-		part, err := s.Value()
 		parts = append(parts, part)
 		return err
 	})

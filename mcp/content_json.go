@@ -90,35 +90,52 @@ func (l ContentList) MarshalJSON() ([]byte, error) {
 // UnmarshalJSON reads an array of blocks, or one block alone.
 func (l *ContentList) UnmarshalJSON(data []byte) error {
 	*l = nil
-	add := func(raw []byte) error {
-		c, err := parseBlock(raw)
+	if codec.Absent(data) {
+		return nil
+	}
+	s := codec.Rescan(data)
+	defer s.Release()
+	add := func() error {
+		c, err := scanBlock(s)
 		*l = append(*l, c)
 		return err
 	}
-	switch codec.Kind(data) {
-	case 'n', 0:
-		return nil
-	case '[':
-		return codec.Elements(data, add)
+	if s.Kind() == '[' {
+		return s.Elements(add)
 	}
-	return add(data)
+	return add()
 }
 
-var errTypeFound = errors.New("type found")
-
-func parseBlock(raw []byte) (Content, error) {
-	var kind string
-	// The type nearly always comes first, so this seldom reads the payload.
-	err := codec.Members(raw, func(name, value []byte) error {
-		if string(name) != "type" {
-			return nil
+// scanBlock reads a block. Nearly all are plain text, which takes this one pass.
+func scanBlock(s *codec.Scanner) (Content, error) {
+	var kind, text []byte
+	members := 0
+	raw, err := s.Object(func(name []byte) error {
+		value, err := s.Value()
+		switch members++; string(name) {
+		case "type":
+			kind = value
+		case "text":
+			text = value
 		}
-		kind, _ = codec.String(value)
-		return errTypeFound
+		return err
 	})
-	if !errors.Is(err, errTypeFound) {
-		return nil, errors.New(`a content block must be an object with a "type"`)
+	if err != nil {
+		return nil, fmt.Errorf("a content block: %w", err)
 	}
+	if members == 2 && string(kind) == `"text"` {
+		if text, ok := codec.String(text); ok {
+			return &TextContent{Text: text}, nil
+		}
+	}
+	name, ok := codec.String(kind)
+	if !ok {
+		return nil, errors.New(`a content block must have a "type"`)
+	}
+	return parseBlock(name, raw)
+}
+
+func parseBlock(kind string, raw []byte) (Content, error) {
 	var c Content
 	switch kind {
 	case "text":

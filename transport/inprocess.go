@@ -27,6 +27,9 @@ func (t *InProcess) Connect(_ context.Context, self Peer) (Conn, error) {
 	return c, nil
 }
 
+// HasFixedCredentials implements [FixedCredentials].
+func (t *InProcess) HasFixedCredentials() bool { return true }
+
 type inProcessConn struct {
 	InProcess
 	open   context.Context

@@ -51,6 +51,13 @@ type Transport interface {
 	Connect(ctx context.Context, self Peer) (Conn, error)
 }
 
+// FixedCredentials is a [Transport] that can tell that all of its requests are
+// made as the same caller. Only then does a client cache private results unasked.
+type FixedCredentials interface {
+	Transport
+	HasFixedCredentials() bool
+}
+
 // A Conn is a client's way to one server.
 //
 // Its Handle chooses the id and the progress token that go on the wire: those

@@ -52,6 +52,11 @@ func Unmarshal(data []byte, v any, opts ...json.Options) error {
 	return err
 }
 
+// Redecode is Unmarshal for data that was checked for duplicate names before.
+func Redecode(data []byte, v any) error {
+	return Unmarshal(data, v, lenient)
+}
+
 func wantedInteger(err error) bool {
 	e, ok := errors.AsType[*json.SemanticError](err)
 	if !ok || e.JSONKind != '0' || e.GoType == nil {

@@ -103,6 +103,16 @@ func (s *Scanner) Members(f func(name []byte) error) error {
 	})
 }
 
+// Object is Members, and also returns the object as a whole.
+func (s *Scanner) Object(f func(name []byte) error) ([]byte, error) {
+	before := s.dec.InputOffset()
+	if err := s.Members(f); err != nil {
+		return nil, err
+	}
+	read := s.data[before:s.dec.InputOffset()]
+	return slices.Clip(read[bytes.IndexByte(read, '{'):]), nil
+}
+
 // Elements reads an array. For each element it calls f, which must read it.
 func (s *Scanner) Elements(f func() error) error {
 	return s.container('[', ']', errNotArray, f)
