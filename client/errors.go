@@ -1,0 +1,86 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/towpath-mcp/towpath/jsonrpc"
+	"github.com/towpath-mcp/towpath/mcp"
+	"github.com/towpath-mcp/towpath/transport"
+)
+
+// Errors to test for with [errors.Is]. A server's refusal is a [*jsonrpc.Error].
+var (
+	// ErrClosed means that the client was closed.
+	ErrClosed = transport.ErrClosed
+	// ErrInvalidResult means that the server's answer breaks the protocol or the tool's output schema.
+	ErrInvalidResult = errors.New("invalid result")
+	// ErrIncompleteList means that the server's paging does not come to an end.
+	ErrIncompleteList = errors.New("the list may be incomplete")
+	// ErrCannotAnswer means that the server asked for input that [Options] do not provide for.
+	ErrCannotAnswer = errors.New("cannot answer the server's request")
+	// ErrTimeout means that the server was silent for too long. It is also a context.DeadlineExceeded.
+	ErrTimeout = fmt.Errorf("the server was silent for longer than the Timeout option: %w", context.DeadlineExceeded)
+)
+
+// A ToolError is a result with IsError set, as [Call] reports it.
+type ToolError struct {
+	Tool   string
+	Result *mcp.CallToolResult
+}
+
+func (e *ToolError) Error() string {
+	return fmt.Sprintf("tool %q failed: %s", e.Tool, e.Result.Text())
+}
+
+// An OutcomeUnknownError means that a request may have taken effect, and the
+// client could not find out. It never matches [transport.ErrNotSent].
+type OutcomeUnknownError struct {
+	Method string
+	Name   string // the tool, if any
+	// IdempotencyKey is what the tool call carried. With it in [CallOptions], a
+	// server that deduplicates the tool answers without running it twice.
+	IdempotencyKey string
+	Err            error
+}
+
+func (e *OutcomeUnknownError) Error() string {
+	what := e.Method
+	if e.Name != "" {
+		what += fmt.Sprintf(" %q", e.Name)
+	}
+	return fmt.Sprintf("the outcome of %s is unknown: %v", what, e.Err)
+}
+
+// Unwrap returns the cause.
+func (e *OutcomeUnknownError) Unwrap() error { return e.Err }
+
+func outcomeUnknown(req *transport.Request, cause error) error {
+	key, _ := req.Meta.Extra.Text(mcp.MetaIdempotencyKey)
+	return &OutcomeUnknownError{Method: req.Method, Name: req.Name, IdempotencyKey: key, Err: cause}
+}
+
+func invalidResult(method string, cause error) error {
+	return fmt.Errorf("%w of %s: %w", ErrInvalidResult, method, cause)
+}
+
+func hasCode(err error, code int) bool {
+	wire, ok := errors.AsType[*jsonrpc.Error](err)
+	return ok && wire.Code == code
+}
+
+// didNotRun reports whether err says that the request had no effect and may be sent again.
+func didNotRun(err error) bool {
+	return !errors.Is(err, transport.ErrLost) &&
+		(errors.Is(err, transport.ErrNotSent) || hasCode(err, mcp.CodeUnavailable))
+}
+
+// afterRunning returns the error of a step that follows one which may have run.
+// If it says that nothing ran, only its text is kept: that is not true of the whole.
+func afterRunning(err error) error {
+	if didNotRun(err) {
+		return errors.New(err.Error())
+	}
+	return err
+}

@@ -1,0 +1,136 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/towpath-mcp/towpath/mcp"
+	"github.com/towpath-mcp/towpath/transport"
+)
+
+// Options configure a [Client]. The zero value is ready to use.
+type Options struct {
+	// Info names the client to the server.
+	Info mcp.Implementation
+	// Revision pins the revision. If empty, the newest that both sides speak is used.
+	Revision mcp.Revision
+	// Logger gets what the client skips or recovers from. Nil means slog.Default.
+	Logger *slog.Logger
+
+	// Elicit, if set, asks the user to fill in a form. The client adds the form's
+	// defaults to an accepted answer, and checks it against the form.
+	Elicit func(context.Context, *mcp.ElicitParams) (*mcp.ElicitResult, error)
+	// ElicitURLs says that Elicit can also ask the user to visit an http or https URL.
+	ElicitURLs bool
+	// Sample, if set, gets a message from the client's model.
+	Sample func(context.Context, *mcp.CreateMessageParams) (*mcp.CreateMessageResult, error)
+	// SampleTools says that Sample can offer tools to the model.
+	SampleTools bool
+	// Roots, if set, lists where the server may work.
+	Roots func(context.Context) ([]mcp.Root, error)
+	// MaxInputRounds is how often one call may ask for input. The default is 10.
+	MaxInputRounds int
+
+	// Log, if set, gets the server's log messages.
+	Log func(context.Context, mcp.LogMessage)
+	// LogLevel is the least severe level to ask for. The default is info.
+	LogLevel mcp.LogLevel
+
+	// Timeout, if positive, ends a request when the server has been silent about
+	// it for that long. Any notification starts the time anew, and it does not run
+	// while Elicit, Sample or Roots do, nor for an acknowledged listen. To bound a
+	// call as a whole, give its context a deadline.
+	Timeout time.Duration
+	// MaxAttempts is how often a request is sent, where sending it again is safe.
+	// The default is 8, which spans 2.5 to 5 seconds.
+	MaxAttempts int
+	// MaxPages is how many pages one list may have. The default is 10,000.
+	MaxPages int
+	// ValidateResults checks each structured result against its tool's output
+	// schema, listing the tools first if need be. For a large result that costs
+	// several times the CPU of the call itself.
+	ValidateResults bool
+
+	// CacheSize is how many bytes of results are kept for as long as the server
+	// allows. The default is 16 MiB; a negative size turns the cache off.
+	CacheSize int
+	// CacheIdentity names the credentials that a request with this context is sent
+	// with. A private result is reused only under the same name. If it is nil,
+	// private results are cached only over a [transport.FixedCredentials] transport.
+	CacheIdentity func(context.Context) string
+
+	// Middleware wraps each request, the first outermost. Its next handler does the
+	// caching, the input rounds and the re-issuing, and takes other requests too.
+	// [FromContext] gives it the client.
+	Middleware []transport.Middleware
+	// Extensions are declared to the server with each request.
+	Extensions mcp.Extensions
+	// SafeMethods are the methods of extensions that may be sent again after a lost response.
+	SafeMethods []string
+}
+
+// CallOptions apply to the requests of a client made by [Client.Using].
+type CallOptions struct {
+	// Progress, if set, gets the request's progress reports, in order and before it returns.
+	Progress func(context.Context, mcp.Progress)
+	// Log and LogLevel, if set, replace those of [Options].
+	Log      func(context.Context, mcp.LogMessage)
+	LogLevel mcp.LogLevel
+	// Meta is added to the request's _meta.
+	Meta mcp.Meta
+	// IdempotencyKey replaces the random key of a tool call. A server that
+	// deduplicates the tool runs it once per key, so use it for one call only.
+	IdempotencyKey string
+	// Reissue sends the request again after a lost response, even if it may then run twice.
+	Reissue bool
+	// Refresh asks the server even if the cache has a fresh result.
+	Refresh bool
+	// Timeout, if not zero, replaces that of [Options]. A negative one means none.
+	Timeout time.Duration
+}
+
+// settle checks the options and fills in the defaults.
+func (o *Options) settle(t transport.Transport) error {
+	switch {
+	case o.Revision != "" && !slices.Contains(mcp.Revisions(), o.Revision):
+		return fmt.Errorf("the Revision option is %q, not one of %q", o.Revision, mcp.Revisions())
+	case o.LogLevel != "" && !o.LogLevel.Valid():
+		return fmt.Errorf("the LogLevel option is %q, which is not a level", o.LogLevel)
+	case min(o.MaxInputRounds, o.MaxAttempts, o.MaxPages) < 0:
+		return errors.New("the MaxInputRounds, MaxAttempts and MaxPages options cannot be negative")
+	}
+	o.Info.Name = cmp.Or(o.Info.Name, "towpath")
+	o.Info.Version = cmp.Or(o.Info.Version, "0")
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	o.MaxAttempts = cmp.Or(o.MaxAttempts, 8)
+	o.MaxPages = cmp.Or(o.MaxPages, 10_000)
+	o.CacheSize = cmp.Or(o.CacheSize, 16<<20)
+	if f, ok := t.(transport.FixedCredentials); ok && o.CacheIdentity == nil && f.HasFixedCredentials() {
+		o.CacheIdentity = func(context.Context) string { return "" }
+	}
+	return nil
+}
+
+// capabilities follow from the callbacks, so that the two cannot disagree.
+func (o *Options) capabilities() mcp.ClientCapabilities {
+	caps := mcp.ClientCapabilities{Roots: supported(o.Roots != nil), Extensions: o.Extensions}
+	if o.Elicit != nil {
+		caps.Elicitation = &mcp.ElicitationCapability{Form: supported(true), URL: supported(o.ElicitURLs)}
+	}
+	if o.Sample != nil {
+		caps.Sampling = &mcp.SamplingCapability{Tools: supported(o.SampleTools)}
+	}
+	return caps
+}
+
+func supported(yes bool) *mcp.Supported {
+	if !yes {
+		return nil
+	}
+	return new(mcp.Supported)
+}
