@@ -1,0 +1,169 @@
+package auth
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/cryptosigner"
+	"github.com/go-jose/go-jose/v4/jwt"
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/clientcredentials"
+)
+
+const (
+	grantCode     = "authorization_code"
+	grantRefresh  = "refresh_token"
+	grantClient   = "client_credentials"
+	grantJWT      = "urn:ietf:params:oauth:grant-type:jwt-bearer"
+	grantExchange = "urn:ietf:params:oauth:grant-type:token-exchange"
+
+	// A token is renewed this long before it expires, or after three quarters of a short life.
+	renewalLead   = 30 * time.Second
+	assertionLife = 2 * time.Minute
+)
+
+// refresh trades the record's refresh token for a new record.
+func (a *authority) refresh(ctx context.Context, old *record) (*record, error) {
+	return a.issue(ctx, *old, url.Values{"grant_type": {grantRefresh}, "refresh_token": {old.RefreshToken}})
+}
+
+// issue redeems a grant, and returns rec with the tokens that it brought.
+func (a *authority) issue(ctx context.Context, rec record, form url.Values) (_ *record, err error) {
+	if a.dpop && rec.DPoPKey == nil {
+		if rec.DPoPKey, err = newDPoPKey(); err != nil {
+			return nil, err
+		}
+	}
+	form.Set("resource", a.resource)
+	token, err := a.requestToken(ctx, rec.Client, rec.DPoPKey, form)
+	if err != nil {
+		return nil, errors.Join(a.guessed, err)
+	}
+	rec.DPoPBound = rec.DPoPKey != nil && strings.EqualFold(token.TokenType, "DPoP")
+	if !rec.DPoPBound && token.Type() != "Bearer" {
+		return nil, fmt.Errorf("the authorization server issued a token of the unknown type %.40q", token.TokenType)
+	}
+	granted, _ := token.Extra("scope").(string)
+	rec.Issuer, rec.Resource = a.Issuer, a.resource
+	rec.Scopes = union(rec.Scopes, strings.Fields(granted))
+	rec.AccessToken, rec.RefreshToken = token.AccessToken, cmp.Or(token.RefreshToken, rec.RefreshToken)
+	// By the wall clock, which goes on while a laptop sleeps.
+	rec.Expiry, rec.RenewAt = token.Expiry.Round(0), time.Time{}
+	if !rec.Expiry.IsZero() {
+		rec.RenewAt = rec.Expiry.Add(-min(renewalLead, time.Until(rec.Expiry)/4))
+	}
+	return &rec, nil
+}
+
+// requestToken sends one grant to the token endpoint, with a DPoP proof if there is a key.
+func (a *authority) requestToken(ctx context.Context, reg registration, key *jose.JSONWebKey, form url.Values) (*oauth2.Token, error) {
+	if a.TokenURL == "" {
+		return nil, errors.New("the authorization server's metadata has no token_endpoint")
+	}
+	prover := &provingTransport{base: a.fence, key: key}
+	ctx = context.WithValue(ctx, oauth2.HTTPClient, newClient(prover, fetchTimeout))
+	for {
+		// Anew each time, since a client assertion is good for one request.
+		config, err := a.tokenConfig(reg, form)
+		if err != nil {
+			return nil, err
+		}
+		token, err := config.Token(ctx)
+		refusal, ok := errors.AsType[*oauth2.RetrieveError](err)
+		if !ok {
+			return token, err
+		}
+		if nonce := refusal.Response.Header.Get(headerNonce); refusal.ErrorCode == "use_dpop_nonce" && nonce != "" && prover.nonce == "" {
+			prover.nonce = nonce
+			continue
+		}
+		// RetrieveError would print the whole response.
+		secrets := []string{config.ClientSecret}
+		for _, name := range []string{"refresh_token", "code", "code_verifier", "assertion", "client_assertion", "subject_token"} {
+			secrets = append(secrets, config.EndpointParams.Get(name))
+		}
+		return nil, &OAuthError{
+			Status:      refusal.Response.StatusCode,
+			Code:        refusal.ErrorCode,
+			Description: redact(refusal.ErrorDescription, secrets...),
+		}
+	}
+}
+
+// tokenConfig adds the client's authentication to a grant. Of the configurations
+// in x/oauth2, this is the one that takes any grant type and a resource.
+func (a *authority) tokenConfig(reg registration, form url.Values) (*clientcredentials.Config, error) {
+	config := &clientcredentials.Config{
+		ClientID: reg.ID, TokenURL: a.TokenURL, EndpointParams: maps.Clone(form), AuthStyle: oauth2.AuthStyleInParams,
+	}
+	secret := reg.Secret
+	if reg.ID == a.client.ID {
+		secret = a.client.Secret
+	}
+	switch {
+	case a.client.Key != nil && !reg.dynamic():
+		assertion, err := a.clientAssertion(reg.ID)
+		if err != nil {
+			return nil, fmt.Errorf("signing with Client.Key: %w", err)
+		}
+		config.EndpointParams.Set("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer")
+		config.EndpointParams.Set("client_assertion", assertion)
+	case secret != "":
+		switch cmp.Or(reg.AuthMethod, firstSupported(a.AuthMethods, authBasic, authPost, authNone)) {
+		case authBasic:
+			config.ClientSecret, config.AuthStyle = secret, oauth2.AuthStyleInHeader
+		case authPost:
+			config.ClientSecret = secret
+		}
+	}
+	return config, nil
+}
+
+// clientAssertion signs the JWT of private_key_jwt (RFC 7523). Its audience is the
+// issuer: a token endpoint is only the metadata's word, and could be another server's.
+func (a *authority) clientAssertion(clientID string) (string, error) {
+	key := cryptosigner.Opaque(a.client.Key)
+	if len(key.Algs()) == 0 {
+		return "", jose.ErrUnsupportedKeyType
+	}
+	opts := new(jose.SignerOptions)
+	if a.client.KeyID != "" {
+		opts.WithHeader("kid", a.client.KeyID)
+	}
+	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: firstSupported(a.AuthAlgs, key.Algs()...), Key: key}, opts)
+	if err != nil {
+		return "", err
+	}
+	now := time.Now()
+	return jwt.Signed(signer).Claims(jwt.Claims{
+		Issuer: clientID, Subject: clientID, Audience: jwt.Audience{a.Issuer}, ID: rand.Text(),
+		IssuedAt: jwt.NewNumericDate(now), Expiry: jwt.NewNumericDate(now.Add(assertionLife)),
+	}).Serialize()
+}
+
+// A provingTransport adds a DPoP proof to token requests, if it has a key.
+type provingTransport struct {
+	base  http.RoundTripper
+	key   *jose.JSONWebKey
+	nonce string
+}
+
+func (t *provingTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	if t.key != nil {
+		req = req.Clone(req.Context())
+		if err := addProof(req, t.key, t.nonce, ""); err != nil {
+			req.Body.Close()
+			return nil, err
+		}
+	}
+	return t.base.RoundTrip(req)
+}
