@@ -1,0 +1,136 @@
+package dial
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/towpath-mcp/towpath/internal/codec"
+	"github.com/towpath-mcp/towpath/jsonrpc"
+	"github.com/towpath-mcp/towpath/mcp"
+	"github.com/towpath-mcp/towpath/transport"
+)
+
+const supportedVersions = "supportedVersions"
+
+// An OldServerError says that a server should be tried with initialize.
+type OldServerError struct {
+	Offer mcp.Revision // the best that it has named, if any
+}
+
+func (*OldServerError) Error() string { return "the server does not speak " + string(mcp.Latest) }
+
+// CheckPin refuses a pinned revision that Towpath does not speak.
+func CheckPin(self transport.Peer) error {
+	if self.Revision == "" || slices.Contains(mcp.Revisions(), self.Revision) {
+		return nil
+	}
+	return fmt.Errorf("this client speaks only %q, so for it %w", mcp.Revisions(), &transport.RevisionError{Wanted: self.Revision})
+}
+
+// Probe asks for server/discover. If the answer is not modern, and the revision
+// is not pinned, the error is an [*OldServerError]. isAnswer tells an error that
+// is the server's view of the request from one that says nothing of its age.
+func Probe(ctx context.Context, h transport.Handler, self transport.Peer, isAnswer func(error) bool) (transport.Result, error) {
+	req := &transport.Request{ID: jsonrpc.IntID(1), Method: mcp.MethodDiscover}
+	req.Meta.Revision, req.Meta.ClientInfo = mcp.Latest, codec.MustMarshal(self.Info)
+	var err error
+	if req.Meta.ClientCapabilities, err = codec.Marshal(self.Capabilities); err != nil {
+		return transport.Result{}, fmt.Errorf("encoding the client's capabilities: %w", err)
+	}
+	res, err := h.Handle(ctx, req, transport.Discard)
+	if slices.Contains(Supported(err), mcp.Latest) { // as when replicas differ during a deploy
+		res, err = h.Handle(ctx, req, transport.Discard)
+	}
+	var supported []mcp.Revision
+	switch {
+	case err == nil:
+		if supported = versions(&res); slices.Contains(supported, mcp.Latest) {
+			return res, nil
+		}
+	case !isAnswer(err):
+		return res, err
+	case HasCode(err, mcp.CodeHeaderMismatch, mcp.CodeMissingCapability, mcp.CodeUnavailable, mcp.CodeInsufficientScope):
+		return res, err
+	default:
+		supported = Supported(err)
+	}
+	return res, fallBack(self.Revision, supported, err)
+}
+
+func fallBack(pinned mcp.Revision, supported []mcp.Revision, cause error) error {
+	if pinned == "" {
+		for _, offer := range mcp.Revisions()[1:] {
+			if slices.Contains(supported, offer) {
+				return &OldServerError{Offer: offer}
+			}
+		}
+		if len(supported) == 0 && !HasCode(cause, mcp.CodeUnsupportedRevision) {
+			return &OldServerError{}
+		}
+	}
+	return Mismatch(pinned, supported, cause)
+}
+
+// Mismatch returns a [*transport.RevisionError], with the refusal that led to it, if any.
+func Mismatch(pinned mcp.Revision, supported []mcp.Revision, cause error) error {
+	err := &transport.RevisionError{Wanted: pinned, Supported: supported}
+	if cause == nil {
+		return err
+	}
+	return fmt.Errorf("%w: %w", err, cause)
+}
+
+// HasCode reports whether err holds a JSON-RPC error with one of the codes.
+func HasCode(err error, codes ...int) bool {
+	wire, ok := errors.AsType[*jsonrpc.Error](err)
+	return ok && slices.Contains(codes, wire.Code)
+}
+
+// Supported returns the revisions that a server's refusal lists.
+func Supported(err error) []mcp.Revision {
+	var data mcp.UnsupportedRevisionData
+	if wire, ok := errors.AsType[*jsonrpc.Error](err); !ok || codec.Unmarshal(wire.Data, &data) != nil {
+		return nil
+	}
+	return data.Supported
+}
+
+func versions(discovered *transport.Result) (list []mcp.Revision) {
+	if codec.Unmarshal(discovered.Body.Get(supportedVersions), &list) != nil {
+		return nil
+	}
+	return list
+}
+
+// Probed returns conn such that its first server/discover gets the probe's
+// result, and each names the revision in use first.
+func Probed(conn transport.Conn, res transport.Result) transport.Conn {
+	p := &probed{Conn: conn}
+	p.first.Store(&res)
+	return p
+}
+
+type probed struct {
+	transport.Conn
+	first atomic.Pointer[transport.Result]
+}
+
+func (p *probed) Handle(ctx context.Context, req *transport.Request, n transport.Notifier) (res transport.Result, err error) {
+	if req.Method != mcp.MethodDiscover {
+		return p.Conn.Handle(ctx, req, n)
+	}
+	if first := p.first.Swap(nil); first != nil {
+		res = *first
+	} else if res, err = p.Conn.Handle(ctx, req, n); err != nil {
+		return res, err
+	}
+	list := versions(&res)
+	if i := slices.Index(list, mcp.Latest); i > 0 {
+		list = slices.Insert(slices.Delete(list, i, i+1), 0, mcp.Latest)
+		res.Body = res.Body.With(supportedVersions, codec.MustMarshal(list))
+	}
+	return res, nil
+}

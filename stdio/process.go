@@ -1,0 +1,167 @@
+package stdio
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/towpath-mcp/towpath/internal/dial"
+)
+
+const (
+	defaultStopTimeout = 2 * time.Second
+	stderrTailBytes    = 4 << 10
+	// pipeGrace is how long the pipes of a child that has exited may stay silent
+	// before it is clear that only its descendants hold them.
+	pipeGrace = 200 * time.Millisecond
+)
+
+// An ExitError says that a server's process has ended.
+type ExitError struct {
+	Code   int    // -1 if a signal ended it
+	Stderr string // the last 4 KiB
+
+	state string
+}
+
+func (e *ExitError) Error() string {
+	text := "the server process has ended: " + cmp.Or(e.state, fmt.Sprint("exit status ", e.Code))
+	if tail := strings.TrimSpace(e.Stderr); tail != "" {
+		text += fmt.Sprintf("; the end of its stderr: %q", tail[max(0, len(tail)-1000):])
+	}
+	return text
+}
+
+// A process is a running server. Its pipes are not those of os/exec, whose Wait
+// would close them with responses unread, or wait for whoever inherited them.
+type process struct {
+	stdin, stdout, stderr *os.File
+	tree                  *processTree
+	stopTimeout           time.Duration
+	tail                  stderrTail
+
+	exited   chan struct{} // closed when state and exitedAt are set
+	state    *os.ProcessState
+	exitedAt time.Time
+	drained  chan struct{} // closed when stderr has ended
+	gone     chan struct{} // closed when the whole tree has been killed
+}
+
+func startProcess(t *Transport) (*process, error) {
+	cmd, err := t.command()
+	if err != nil {
+		return nil, err
+	}
+	p := &process{
+		stopTimeout: cmp.Or(t.StopTimeout, defaultStopTimeout), tail: stderrTail{also: t.Stderr},
+		exited: make(chan struct{}), drained: make(chan struct{}), gone: make(chan struct{}),
+	}
+	var stdin, stdout, stderr *os.File
+	var errs [3]error
+	stdin, p.stdin, errs[0] = os.Pipe()
+	p.stdout, stdout, errs[1] = os.Pipe()
+	p.stderr, stderr, errs[2] = os.Pipe()
+	defer closeFiles(stdin, stdout, stderr)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, stderr
+	if err = errors.Join(errs[:]...); err == nil {
+		p.tree, err = startTree(cmd)
+	}
+	if err != nil {
+		closeFiles(p.stdin, p.stdout, p.stderr)
+		return nil, fmt.Errorf("starting the server: %w", err)
+	}
+	go func() {
+		defer close(p.drained)
+		_, _ = io.Copy(&p.tail, p.stderr) // any error is its end
+	}()
+	go p.wait(cmd)
+	return p, nil
+}
+
+func closeFiles(files ...*os.File) {
+	for _, f := range files {
+		f.Close()
+	}
+}
+
+// wait waits for the child, and then ends what it has left behind.
+func (p *process) wait(cmd *exec.Cmd) {
+	defer close(p.gone)
+	_ = cmd.Wait() // the state says it all
+	p.state, p.exitedAt = cmd.ProcessState, time.Now()
+	close(p.exited)
+	p.hurryReads()
+	p.tree.terminate()
+	dial.Within(p.drained, p.stopTimeout) // the descendants share stderr, so it ends with the last of them
+	p.tree.kill()
+	p.tree.release()
+}
+
+// hurryReads keeps a descendant that holds stdout from hiding the child's exit.
+func (p *process) hurryReads() {
+	if time.Since(p.exitedAt) < 2*dial.Patience {
+		_ = p.stdout.SetReadDeadline(time.Now().Add(pipeGrace)) // Windows has none, but no descendant outlives terminate
+	}
+}
+
+// Read reads the child's stdout. It ends with an [*ExitError] if the child has exited.
+func (p *process) Read(buf []byte) (int, error) {
+	select {
+	case <-p.exited:
+		p.hurryReads()
+	default:
+	}
+	n, err := p.stdout.Read(buf)
+	if err == nil || !dial.Within(p.exited, dial.Patience) {
+		return n, err
+	}
+	dial.Within(p.drained, pipeGrace)
+	return n, &ExitError{Code: p.state.ExitCode(), Stderr: p.tail.String(), state: p.state.String()}
+}
+
+// stop closes the child's input, then asks the tree to end, then kills it.
+func (p *process) stop(graceful bool) {
+	p.stdin.Close()
+	first, second := p.stopTimeout, p.stopTimeout
+	if !graceful {
+		first, second = 0, min(second, pipeGrace)
+	}
+	if !dial.Within(p.exited, first) {
+		if p.tree.terminate(); !dial.Within(p.gone, second) {
+			p.tree.kill()
+		}
+	}
+	dial.Within(p.gone, p.stopTimeout+dial.Patience) // a child that runs as another user cannot be killed
+	closeFiles(p.stdout, p.stderr)
+	dial.Within(p.drained, dial.Patience)
+}
+
+// A stderrTail keeps the end of what is written to it, and passes all of it on.
+type stderrTail struct {
+	also io.Writer
+	mu   sync.Mutex
+	end  []byte
+}
+
+func (t *stderrTail) Write(data []byte) (int, error) {
+	t.mu.Lock()
+	t.end = append(t.end, data[max(0, len(data)-stderrTailBytes):]...)
+	t.end = t.end[max(0, len(t.end)-stderrTailBytes):]
+	t.mu.Unlock()
+	if t.also != nil {
+		_, _ = t.also.Write(data) // the child must not block because a log is broken
+	}
+	return len(data), nil
+}
+
+func (t *stderrTail) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return string(t.end)
+}

@@ -1,0 +1,158 @@
+package streamablehttp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+
+	"github.com/towpath-mcp/towpath/internal/dial"
+	"github.com/towpath-mcp/towpath/internal/dialhttp"
+	"github.com/towpath-mcp/towpath/internal/mirror"
+	"github.com/towpath-mcp/towpath/jsonrpc"
+	"github.com/towpath-mcp/towpath/legacy"
+	"github.com/towpath-mcp/towpath/mcp"
+	"github.com/towpath-mcp/towpath/transport"
+)
+
+// A Transport reaches a server of any revision at a URL. It tries
+// server/discover, then initialize, and then the HTTP+SSE transport of 2024.
+type Transport struct {
+	URL string
+	// Header is sent with every request, and never to another origin.
+	Header http.Header
+	// HTTPClient, if set, makes the requests. Its Timeout would also end listens
+	// and long calls, so prefer a deadline on each call's context.
+	HTTPClient *http.Client
+	// SSE says when to use the HTTP+SSE transport.
+	SSE SSEMode
+	// MaxMessageBytes bounds one message from the server. The default is 64 MiB.
+	MaxMessageBytes int
+	// MaxDepth bounds how deeply such a message nests. The default is 512.
+	MaxDepth int
+}
+
+// An SSEMode says when a client uses the deprecated HTTP+SSE transport.
+type SSEMode int
+
+// The modes.
+const (
+	SSEFallback SSEMode = iota // if the server has nothing newer
+	SSENever
+	SSEOnly // without trying anything newer
+)
+
+// A StatusError is an HTTP response whose status is not 2xx. Its fields are
+// StatusCode, Header, Body (the first 64 KiB) and Err, the *jsonrpc.Error in
+// the body, if any, which [errors.As] finds too.
+type StatusError = dialhttp.StatusError
+
+// HasFixedCredentials implements [transport.FixedCredentials]. A user's
+// HTTPClient may act for a different caller in each request.
+func (t *Transport) HasFixedCredentials() bool { return t.HTTPClient == nil }
+
+// Connect implements [transport.Transport].
+func (t *Transport) Connect(ctx context.Context, self transport.Peer) (transport.Conn, error) {
+	if err := dial.CheckPin(self); err != nil {
+		return nil, err
+	}
+	limits := dial.Limits{MaxBytes: t.MaxMessageBytes, MaxDepth: t.MaxDepth}
+	e, err := dialhttp.New(t.URL, t.Header, t.HTTPClient, limits, self.Logger)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := t.negotiate(ctx, e, self)
+	if err != nil {
+		e.Close()
+	}
+	return conn, err
+}
+
+func (t *Transport) negotiate(ctx context.Context, e *dialhttp.Endpoint, self transport.Peer) (transport.Conn, error) {
+	if t.SSE == SSEOnly {
+		return legacy.DialSSE(ctx, e, self)
+	}
+	offer := self.Revision
+	if offer == "" || offer == mcp.Latest {
+		modern := &clientConn{endpoint: e}
+		discovered, err := dial.Probe(ctx, modern, self, dialhttp.IsAnswer)
+		if err == nil {
+			return dial.Probed(modern, discovered), nil
+		}
+		old, ok := errors.AsType[*dial.OldServerError](err)
+		if !ok {
+			return nil, err
+		}
+		offer = old.Offer
+	}
+	conn, err := legacy.DialHTTP(ctx, e, self, offer)
+	if err == nil || !takesNoPost(err) {
+		return conn, err
+	}
+	if t.SSE == SSENever {
+		return nil, fmt.Errorf("%w; HTTP+SSE was not tried (the SSE option)", err)
+	}
+	conn, sseErr := legacy.DialSSE(ctx, e, self)
+	if sseErr != nil {
+		return nil, fmt.Errorf("as HTTP+SSE: %w; as Streamable HTTP: %w", sseErr, err)
+	}
+	return conn, nil
+}
+
+// takesNoPost reports whether initialize failed as it would at an HTTP+SSE server.
+func takesNoPost(err error) bool {
+	if _, mismatch := errors.AsType[*transport.RevisionError](err); mismatch {
+		return false
+	}
+	switch dialhttp.Status(err) {
+	case http.StatusBadRequest, http.StatusNotFound, http.StatusMethodNotAllowed:
+		return true
+	}
+	return errors.Is(err, dial.ErrBadAnswer)
+}
+
+// A clientConn speaks 2026-07-28: one POST for each request.
+type clientConn struct {
+	endpoint *dialhttp.Endpoint
+	lastID   atomic.Int64
+}
+
+func (c *clientConn) Handle(ctx context.Context, req *transport.Request, n transport.Notifier) (res transport.Result, err error) {
+	var id jsonrpc.ID
+	if !req.ID.IsZero() {
+		id = jsonrpc.IntID(c.lastID.Add(1))
+	}
+	m := req.Message(id)
+	x := c.endpoint.Post(ctx, &m, req.SendHeader)
+	defer x.Close()
+	mirror.SetStandard(x.Request.Header, req)
+	if err := x.Do(); err != nil {
+		return res, err
+	}
+	if id.IsZero() {
+		x.Drain()
+		return res, nil
+	}
+	relay := dial.Relay{To: n, Listen: req.Method == mcp.MethodListen}
+	m, err = x.Await(id, nil, func(m jsonrpc.Message) error {
+		note, about := transport.ParseNotification(&m)
+		switch {
+		case m.Method == mcp.MethodCancelled: // the end of the stream says as much
+		case m.IsRequest() || m.Method == mcp.MethodProgress && about != id:
+			c.endpoint.Log.Warn("mcp: skipped a message that is not about its stream's request", "method", m.Method)
+		default:
+			return relay.Notify(ctx, note)
+		}
+		return nil
+	})
+	if err != nil {
+		return res, err
+	}
+	return dial.Outcome(&m)
+}
+
+func (c *clientConn) Close() error {
+	c.endpoint.Close()
+	return nil
+}
