@@ -21,6 +21,7 @@ var Options = json.JoinOptions(
 	jsonv1.StringifyWithLegacySemantics(true),
 	jsonv1.FormatDurationAsNano(true),
 	jsonv1.FormatByteArrayAsArray(true),
+	numbers,
 )
 
 // Marshal encodes v into memory that the caller owns.

@@ -1,0 +1,179 @@
+// Package seal encrypts state that travels through a client, and binds it to
+// its context and to an expiry.
+//
+// A token is "v1." and then, in unpadded base64url, an 8-byte key id and the
+// AES-256-GCM box of an 8-byte expiry (Unix milliseconds) and the data.
+package seal
+
+import (
+	"context"
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/hkdf"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/towpath-mcp/towpath/state"
+)
+
+// Why a token does not open.
+var (
+	ErrInvalid = errors.New("it was changed, or belongs to another request, user or server")
+	ErrExpired = errors.New("it has expired")
+)
+
+const (
+	version    = "v1."
+	idSize     = 8
+	expirySize = 8
+	secretSize = 32
+	// keyLife keeps a generated key far below GCM's limit on random nonces.
+	keyLife = time.Hour
+)
+
+var encoding = base64.RawURLEncoding.Strict()
+
+type key struct {
+	id     string
+	secret []byte
+	aead   cipher.AEAD
+}
+
+func newKey(secret []byte) (*key, error) {
+	if len(secret) < secretSize {
+		return nil, fmt.Errorf("a key must have at least %d bytes", secretSize)
+	}
+	derived, err := hkdf.Key(sha256.New, secret, nil, "towpath seal v1", secretSize+idSize)
+	if err != nil {
+		return nil, err
+	}
+	block, err := aes.NewCipher(derived[:secretSize])
+	if err != nil {
+		return nil, err
+	}
+	aead, err := cipher.NewGCMWithRandomNonce(block)
+	return &key{id: string(derived[secretSize:]), secret: secret, aead: aead}, err
+}
+
+// A Sealer seals under the first of the user's keys and opens under any.
+//
+// Without such keys each Sealer makes its own and leaves it in the store for
+// the others. So replicas need not agree on one, even after the store lost its data.
+type Sealer struct {
+	given []*key
+	store state.KV
+
+	mu        sync.Mutex
+	own       *key
+	ownSince  time.Time
+	ownNeeded time.Time // the latest expiry of a token under own
+}
+
+// New returns a Sealer for the secrets, if any, and otherwise for the store.
+func New(secrets [][]byte, store state.KV) (*Sealer, error) {
+	s := &Sealer{store: store}
+	for _, secret := range secrets {
+		k, err := newKey(secret)
+		if err != nil {
+			return nil, err
+		}
+		s.given = append(s.given, k)
+	}
+	return s, nil
+}
+
+// Seal returns a token that opens, for ttl, with the same binding.
+func (s *Sealer) Seal(ctx context.Context, data []byte, binding string, ttl time.Duration) (string, error) {
+	expiry := time.Now().Add(ttl)
+	k, err := s.sealingKey(ctx, expiry)
+	if err != nil {
+		return "", err
+	}
+	plain := append(binary.BigEndian.AppendUint64(nil, uint64(expiry.UnixMilli())), data...)
+	return version + encoding.EncodeToString(k.aead.Seal([]byte(k.id), nil, plain, []byte(binding))), nil
+}
+
+// Open returns the data of a token. An error other than [ErrInvalid] and
+// [ErrExpired] is the store's.
+func (s *Sealer) Open(ctx context.Context, token, binding string) ([]byte, error) {
+	encoded, ok := strings.CutPrefix(token, version)
+	box, err := encoding.DecodeString(encoded)
+	if !ok || err != nil || len(box) < idSize {
+		return nil, ErrInvalid
+	}
+	k, err := s.openingKey(ctx, string(box[:idSize]))
+	if err != nil {
+		return nil, err
+	}
+	plain, err := k.aead.Open(nil, nil, box[idSize:], []byte(binding))
+	if err != nil || len(plain) < expirySize {
+		return nil, ErrInvalid
+	}
+	if time.Now().UnixMilli() >= int64(binary.BigEndian.Uint64(plain)) {
+		return nil, ErrExpired
+	}
+	return plain[expirySize:], nil
+}
+
+func (s *Sealer) sealingKey(ctx context.Context, expiry time.Time) (*key, error) {
+	if len(s.given) > 0 {
+		return s.given[0], nil
+	}
+	k, needed, err := s.ownKey(expiry)
+	if err != nil {
+		return nil, err
+	}
+	// Written each time, so that a store which lost it has it again at once. It
+	// outlives its tokens, so that a late one is told that it expired.
+	return k, s.store.Set(ctx, storeKey(k.id), k.secret, time.Until(needed)+keyLife)
+}
+
+func (s *Sealer) ownKey(expiry time.Time) (k *key, needed time.Time, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.own == nil || time.Since(s.ownSince) > keyLife {
+		secret := make([]byte, secretSize)
+		rand.Read(secret)
+		if s.own, err = newKey(secret); err != nil {
+			return nil, time.Time{}, err
+		}
+		s.ownSince, s.ownNeeded = time.Now(), expiry
+	}
+	if expiry.After(s.ownNeeded) {
+		s.ownNeeded = expiry
+	}
+	return s.own, s.ownNeeded, nil
+}
+
+func (s *Sealer) openingKey(ctx context.Context, id string) (*key, error) {
+	for _, k := range s.given {
+		if k.id == id {
+			return k, nil
+		}
+	}
+	if len(s.given) > 0 { // whoever can write to the store must not be able to add a key
+		return nil, ErrInvalid
+	}
+	s.mu.Lock()
+	own := s.own
+	s.mu.Unlock()
+	if own != nil && own.id == id {
+		return own, nil
+	}
+	secret, err := s.store.Get(ctx, storeKey(id))
+	if errors.Is(err, state.ErrNotFound) {
+		return nil, ErrInvalid
+	} else if err != nil {
+		return nil, err
+	}
+	return newKey(secret)
+}
+
+func storeKey(id string) string { return state.Key("seal-key:v1", id) }

@@ -1,0 +1,208 @@
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+
+	"github.com/towpath-mcp/towpath/internal/codec"
+	"github.com/towpath-mcp/towpath/internal/schema"
+	"github.com/towpath-mcp/towpath/mcp"
+	"github.com/towpath-mcp/towpath/state"
+)
+
+// Why a question has no answer.
+var (
+	// ErrInputRequired means that the question is yet to be put to the client.
+	// The handler returns it, and runs again when there is an answer.
+	ErrInputRequired = errors.New("input from the client is required")
+	// ErrDeclined means that the user did not accept.
+	ErrDeclined = errors.New("the user declined")
+	// ErrDismissed means that the user closed the question without choosing.
+	// It also matches [ErrDeclined].
+	ErrDismissed = fmt.Errorf("%w to answer", ErrDeclined)
+
+	errCannotAsk = errors.New("server: only the handler of a tool, prompt or resource can ask for input")
+)
+
+// Ask asks the user to fill in a form with the fields of T, a flat struct. The
+// key tells this question from the call's others.
+//
+// Ask does not wait. At first it returns [ErrInputRequired], which the handler
+// must return. The handler then runs again from the top, maybe on another
+// replica, and this time Ask returns the answer. So act only after the last
+// question, and carry values that must not change with [Remember]. A question
+// whose text has changed is asked again. To ask several at once, make each call
+// and return the errors joined.
+//
+// An answer is the client's word, and never authorization.
+func Ask[T any](ctx context.Context, key, message string) (T, error) {
+	return AskForm[T](ctx, key, message, nil)
+}
+
+// AskForm is [Ask] with a schema given at run time. T may then be a map.
+func AskForm[T any](ctx context.Context, key, message string, requested mcp.Schema) (T, error) {
+	var answer T
+	form, err := schema.Form[T](requested)
+	if err != nil {
+		return answer, internalError(fmt.Errorf("the form of question %q: %w", key, err))
+	}
+	content, err := elicit(ctx, key, mcp.ElicitParams{Mode: mcp.ElicitForm, Message: message, RequestedSchema: form.Schema()})
+	if err != nil {
+		return answer, err
+	}
+	if err := form.Decode(content, &answer); err != nil {
+		var none T
+		return none, badAnswer(key, err)
+	}
+	return answer, nil
+}
+
+// AskURL asks the user to open a web page, for what must not pass through the
+// client, such as a password. A nil error says only that the user agreed to
+// open it. It works like [Ask].
+func AskURL(ctx context.Context, key, message, pageURL string) error {
+	if u, err := url.Parse(pageURL); err != nil || !u.IsAbs() {
+		return internalError(fmt.Errorf("the URL of question %q is not an absolute URL", key))
+	}
+	_, err := elicit(ctx, key, mcp.ElicitParams{Mode: mcp.ElicitURL, Message: message, URL: pageURL})
+	return err
+}
+
+func elicit(ctx context.Context, key string, params mcp.ElicitParams) (json.RawMessage, error) {
+	// A URL often holds a fresh nonce, so only a form is tied to its text.
+	identity, needs := string(params.Mode), mcp.ElicitationCapability{URL: &mcp.Supported{}}
+	if params.Mode == mcp.ElicitForm {
+		identity = state.Key(identity, params.Message, string(params.RequestedSchema))
+		needs = mcp.ElicitationCapability{Form: &mcp.Supported{}}
+	}
+	var result struct {
+		Action  mcp.ElicitAction `json:"action"`
+		Content json.RawMessage  `json:"content"`
+	}
+	err := ask(ctx, key, identity, mcp.MethodElicit, &params, mcp.ClientCapabilities{Elicitation: &needs}, &result)
+	if err != nil {
+		return nil, err
+	}
+	switch result.Action {
+	case mcp.ElicitAccept:
+		return result.Content, nil
+	case mcp.ElicitDecline:
+		return nil, ErrDeclined
+	case mcp.ElicitCancel:
+		return nil, ErrDismissed
+	}
+	return nil, badAnswer(key, errors.New(`"action" must be "accept", "decline" or "cancel"`))
+}
+
+// Sample asks the client's model for a message. It works like [Ask].
+func Sample(ctx context.Context, key string, params mcp.CreateMessageParams) (*mcp.CreateMessageResult, error) {
+	var needs mcp.SamplingCapability
+	if len(params.Tools) > 0 || params.ToolChoice != nil {
+		needs.Tools = &mcp.Supported{}
+	}
+	if params.IncludeContext != "" && params.IncludeContext != "none" {
+		needs.Context = &mcp.Supported{}
+	}
+	var result mcp.CreateMessageResult
+	if err := ask(ctx, key, "sampling", mcp.MethodCreateMessage, &params, mcp.ClientCapabilities{Sampling: &needs}, &result); err != nil {
+		return nil, err
+	}
+	if result.Role != mcp.RoleAssistant && result.Role != mcp.RoleUser {
+		return nil, badAnswer(key, errors.New(`"role" must be "assistant" or "user"`))
+	}
+	return &result, nil
+}
+
+// Roots asks the client where the server may work. It works like [Ask].
+func Roots(ctx context.Context, key string) ([]mcp.Root, error) {
+	var result mcp.ListRootsResult
+	if err := ask(ctx, key, "roots", mcp.MethodListRoots, struct{}{}, mcp.ClientCapabilities{Roots: &mcp.Supported{}}, &result); err != nil {
+		return nil, err
+	}
+	if result.Roots == nil {
+		return nil, badAnswer(key, errors.New(`"roots" is missing`))
+	}
+	return result.Roots, nil
+}
+
+func ask(ctx context.Context, key, identity, method string, params any, needs mcp.ClientCapabilities, result any) error {
+	c := callFrom(ctx)
+	if c == nil || c.dialog == nil {
+		return errCannotAsk
+	}
+	encoded, err := codec.Marshal(params)
+	if err != nil {
+		return internalError(fmt.Errorf("question %q: %w", key, err))
+	}
+	answer, ok := c.dialog.answer(key, identity, mcp.InputRequest{Method: method, Params: encoded})
+	if !ok {
+		if !covers(c.req.Meta.Capabilities(), needs) {
+			c.dialog.withdraw(key)
+			return mcp.MissingCapability(needs)
+		}
+		return ErrInputRequired
+	}
+	if err := codec.Unmarshal(answer, result); err != nil {
+		return badAnswer(key, fmt.Errorf("it is no result of %s", method))
+	}
+	return nil
+}
+
+func (d *dialog) withdraw(key string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.pending, key)
+	delete(d.Questions, key)
+}
+
+func covers(has, needs mcp.ClientCapabilities) bool {
+	switch {
+	case needs.Roots != nil:
+		return has.Roots != nil
+	case needs.Sampling != nil:
+		return has.Sampling != nil &&
+			(needs.Sampling.Tools == nil || has.Sampling.Tools != nil) &&
+			(needs.Sampling.Context == nil || has.Sampling.Context != nil)
+	case has.Elicitation == nil:
+		return false
+	case needs.Elicitation.URL != nil:
+		return has.Elicitation.URL != nil
+	}
+	return has.Elicitation.Form != nil || has.Elicitation.URL == nil // no mode means forms
+}
+
+func badAnswer(key string, why error) error {
+	return invalidParams("inputResponses[%q]: %v", key, why)
+}
+
+// Remember calls compute in the first round that reaches it, and returns the
+// same value in each later round of the call. The value travels, sealed, as
+// JSON in requestState, so keep it small.
+func Remember[T any](ctx context.Context, key string, compute func() (T, error)) (value T, err error) {
+	c := callFrom(ctx)
+	if c == nil || c.dialog == nil {
+		return value, errCannotAsk
+	}
+	d := c.dialog
+	d.mu.Lock()
+	data, ok := d.Values[key]
+	d.mu.Unlock()
+	if !ok {
+		computed, err := compute()
+		if err != nil {
+			return value, err
+		}
+		if data, err = codec.Marshal(&computed); err != nil {
+			return value, err
+		}
+		d.mu.Lock()
+		put(&d.Values, key, json.RawMessage(data))
+		d.mu.Unlock()
+	}
+	// Decoded in the first round too, so that what JSON drops is missed at once.
+	err = codec.Unmarshal(data, &value)
+	return value, err
+}

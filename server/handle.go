@@ -1,0 +1,122 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/towpath-mcp/towpath/internal/codec"
+	"github.com/towpath-mcp/towpath/state"
+)
+
+// ErrUnknownHandle is the one error for a handle that never existed, has
+// expired or is another principal's.
+var ErrUnknownHandle = errors.New("unknown or expired handle")
+
+// handleVersion stands between a handle's kind and its random part.
+const handleVersion = "_1"
+
+// Handles keeps values of type T, as JSON in the server's store, for state
+// that spans calls. A client holds only the handle, and passes it in an
+// argument. A handle cannot be guessed, works on any replica, and works only
+// for the principal that created it.
+//
+// The errors of its methods are fit to be returned from a tool.
+type Handles[T any] struct {
+	server *Server
+	kind   string
+	ttl    time.Duration
+}
+
+// NewHandles returns the handles of one kind, such as "cart". Each expires ttl
+// after its last change; 0 means a day.
+func NewHandles[T any](s *Server, kind string, ttl time.Duration) *Handles[T] {
+	orDefault(&ttl, 24*time.Hour)
+	return &Handles[T]{server: s, kind: kind, ttl: ttl}
+}
+
+// Create stores value and returns its handle.
+func (h *Handles[T]) Create(ctx context.Context, value T) (string, error) {
+	data, err := codec.Marshal(&value)
+	if err != nil {
+		return "", err
+	}
+	handle := h.kind + handleVersion + rand.Text()
+	if err := h.server.store.Set(ctx, h.key(ctx, handle), data, h.ttl); err != nil {
+		return "", h.storeError(ctx, err)
+	}
+	return handle, nil
+}
+
+// Get returns the value of a handle.
+func (h *Handles[T]) Get(ctx context.Context, handle string) (T, error) {
+	data, err := h.server.store.Get(ctx, h.key(ctx, handle))
+	if err != nil && !errors.Is(err, state.ErrNotFound) {
+		var none T
+		return none, h.storeError(ctx, err)
+	}
+	return h.decode(data)
+}
+
+// Update changes a value atomically across replicas, and returns the new one.
+// If another update comes between, change is called again with the newer value,
+// so it must do nothing else. If it returns an error, nothing changes.
+func (h *Handles[T]) Update(ctx context.Context, handle string, change func(*T) error) (T, error) {
+	return h.replace(ctx, handle, func(value *T) ([]byte, error) {
+		if err := change(value); err != nil {
+			return nil, err
+		}
+		return codec.Marshal(value)
+	})
+}
+
+// Delete removes a handle and returns its last value. Of several that try at
+// once, exactly one succeeds.
+func (h *Handles[T]) Delete(ctx context.Context, handle string) (T, error) {
+	return h.replace(ctx, handle, func(*T) ([]byte, error) { return nil, nil })
+}
+
+func (h *Handles[T]) replace(ctx context.Context, handle string, next func(*T) ([]byte, error)) (T, error) {
+	var value, none T
+	var refused error // by the handle or by next, not by the store
+	err := state.Update(ctx, h.server.store, h.key(ctx, handle), h.ttl, func(prev []byte) (data []byte, _ error) {
+		if value, refused = h.decode(prev); refused == nil {
+			data, refused = next(&value)
+		}
+		return data, refused
+	})
+	if refused != nil {
+		return none, refused
+	} else if err != nil {
+		return none, h.storeError(ctx, err)
+	}
+	return value, nil
+}
+
+func (h *Handles[T]) decode(data []byte) (value T, err error) {
+	if data == nil {
+		return value, fmt.Errorf("%w: create a new %s and use its handle", ErrUnknownHandle, h.kind)
+	}
+	err = codec.Unmarshal(data, &value)
+	return value, err
+}
+
+func (h *Handles[T]) key(ctx context.Context, handle string) string {
+	return state.Key("handle:v1", h.kind, Principal(ctx).Key(), handle)
+}
+
+// storeError makes a tool error, and not the protocol error that invites a
+// re-issue: the handler may have acted before it came here.
+func (h *Handles[T]) storeError(ctx context.Context, err error) error {
+	if errors.Is(err, state.ErrContended) {
+		return fmt.Errorf("too many calls are changing the %s at once; nothing was changed, so try again", h.kind)
+	}
+	refusal := h.server.unavailable(ctx, "reach the "+h.kind, err)
+	if errors.Is(err, state.ErrInDoubt) {
+		return fmt.Errorf("%w: read the %s to find out", state.ErrInDoubt, h.kind)
+	}
+	return cmp.Or(ctx.Err(), errors.New(refusal.Message))
+}

@@ -1,0 +1,193 @@
+// Package server builds MCP servers from ordinary Go functions.
+//
+// A [Server] holds tools, prompts and resources. It is a [transport.Handler]
+// with no sessions and no connections, so one value serves every revision,
+// over packages stdio and streamablehttp, from any replica.
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/towpath-mcp/towpath/internal/codec"
+	"github.com/towpath-mcp/towpath/internal/seal"
+	"github.com/towpath-mcp/towpath/jsonrpc"
+	"github.com/towpath-mcp/towpath/mcp"
+	"github.com/towpath-mcp/towpath/state"
+	"github.com/towpath-mcp/towpath/transport"
+)
+
+// A Server answers MCP requests. Its methods are safe for concurrent use, so
+// features can be added and removed while it runs.
+type Server struct {
+	name   string
+	info   json.RawMessage
+	opts   Options
+	store  state.Store
+	sealer *seal.Sealer
+	hub    *hub
+	ledger *ledger
+
+	tools, prompts, resources, templates registry
+
+	handler atomic.Pointer[transport.Handler] // route, within the middleware
+
+	mu         sync.RWMutex
+	middleware []transport.Middleware
+	methods    map[string]transport.HandlerFunc
+	extensions mcp.Extensions
+}
+
+// New returns a server with no features. It panics if a key in
+// [Options.StateKeys] is too short.
+func New(name, version string, opts *Options) *Server {
+	s := &Server{name: name, opts: opts.withDefaults(), extensions: mcp.Extensions{}}
+	s.info = codec.MustMarshal(mcp.Implementation{
+		Name: name, Version: version,
+		Title: s.opts.Title, Description: s.opts.Description, WebsiteURL: s.opts.WebsiteURL, Icons: s.opts.Icons,
+	})
+	var shared state.Bus
+	if s.opts.Store == nil {
+		s.store = state.NewMemory(nil)
+	} else {
+		s.store = state.Namespace(s.opts.Store, name)
+		shared = s.store
+	}
+	var err error
+	if s.sealer, err = seal.New(s.opts.StateKeys, s.store); err != nil {
+		panic(fmt.Errorf("server: Options.StateKeys: %w", err))
+	}
+	s.hub = newHub(shared, s.opts.Logger)
+	s.ledger = &ledger{server: s}
+
+	s.tools.init(s, KindTool, "tools", mcp.MethodToolsChanged)
+	s.prompts.init(s, KindPrompt, "prompts", mcp.MethodPromptsChanged)
+	s.resources.init(s, KindResource, "resources", mcp.MethodResourcesChanged)
+	s.templates.init(s, KindResourceTemplate, "resourceTemplates", mcp.MethodResourcesChanged)
+	s.methods = map[string]transport.HandlerFunc{
+		mcp.MethodDiscover:              s.discover,
+		mcp.MethodListTools:             s.tools.list,
+		mcp.MethodListPrompts:           s.prompts.list,
+		mcp.MethodListResources:         s.resources.list,
+		mcp.MethodListResourceTemplates: s.templates.list,
+		mcp.MethodCallTool:              s.use,
+		mcp.MethodGetPrompt:             s.use,
+		mcp.MethodReadResource:          s.use,
+		mcp.MethodComplete:              s.complete,
+		mcp.MethodListen:                s.listen,
+	}
+	s.Use(s.opts.Middleware...)
+	return s
+}
+
+// Use adds middleware inside that which the server already has. Each piece is
+// applied anew, so one that keeps state must keep it outside the handler that it returns.
+func (s *Server) Use(middleware ...transport.Middleware) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.middleware = append(s.middleware, middleware...)
+	h := transport.Chain(transport.HandlerFunc(s.route), s.middleware...)
+	s.handler.Store(&h)
+}
+
+// Store returns the server's store, within its namespace. Handlers and
+// extensions may keep records of their own in it; see [state.Key].
+func (s *Server) Store() state.Store { return s.store }
+
+// Handle implements [transport.Handler].
+func (s *Server) Handle(ctx context.Context, req *transport.Request, n transport.Notifier) (res transport.Result, err error) {
+	defer s.contain(ctx, req, &err)
+	res, err = (*s.handler.Load()).Handle(ctx, req, n)
+	if err != nil {
+		return transport.Result{}, disown(err)
+	}
+	res.ServerInfo = s.info
+	return res, nil
+}
+
+func (s *Server) route(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
+	s.mu.RLock()
+	method, ok := s.methods[req.Method]
+	s.mu.RUnlock()
+	switch {
+	case req.ID.IsZero() && (!ok || slices.Contains(coreMethods, req.Method)):
+		// Nobody could be told the outcome, so a call without an id does not run.
+		return transport.Result{}, nil
+	case !ok:
+		return transport.Result{}, jsonrpc.Errorf(jsonrpc.CodeMethodNotFound, "method not found: %.100q", req.Method)
+	}
+	return method(ctx, req, n)
+}
+
+var coreMethods = []string{
+	mcp.MethodDiscover, mcp.MethodListTools, mcp.MethodListPrompts, mcp.MethodListResources,
+	mcp.MethodListResourceTemplates, mcp.MethodCallTool, mcp.MethodGetPrompt, mcp.MethodReadResource,
+	mcp.MethodComplete, mcp.MethodListen,
+}
+
+// AddMethod serves a method, or takes a notification, that the protocol does
+// not define. Its params decode into In, and Out must encode as an object. A
+// handler that returns a [transport.Result] has full control. AddMethod panics
+// if the protocol defines the method: use middleware to change those.
+func AddMethod[In, Out any](s *Server, method string, fn func(context.Context, In) (Out, error)) {
+	if slices.Contains(coreMethods, method) {
+		panic(fmt.Errorf("server: AddMethod: %s belongs to the protocol", method))
+	}
+	handler := s.handlerOf(func(c *call) (transport.Result, error) {
+		var in In
+		if err := c.req.Params.Decode(&in); err != nil {
+			return transport.Result{}, invalidParams("%.200v", err)
+		}
+		out, err := fn(c, in)
+		if err != nil {
+			return transport.Result{}, err
+		}
+		if res, ok := any(out).(transport.Result); ok {
+			return res, nil
+		}
+		res, err := transport.NewResult(out)
+		return res, s.badResult(c, err)
+	})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.methods[method] = handler
+}
+
+// AddExtension declares an extension in the server's capabilities. It panics
+// unless settings is nil or encodes as an object.
+func (s *Server) AddExtension(id string, settings any) {
+	members, err := jsonrpc.ObjectOf(settings)
+	if err != nil {
+		panic(fmt.Errorf("server: settings of extension %q: %w", id, err))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.extensions[id] = members.JSON()
+}
+
+// discover declares every kind of feature, also those that the server has none
+// of yet: a client that is told otherwise never hears of the first one.
+func (s *Server) discover(context.Context, *transport.Request, transport.Notifier) (transport.Result, error) {
+	s.mu.RLock()
+	extensions := maps.Clone(s.extensions)
+	s.mu.RUnlock()
+	res, err := transport.NewResult(mcp.DiscoverResult{
+		SupportedVersions: []mcp.Revision{mcp.Latest},
+		Instructions:      s.opts.Instructions,
+		Capabilities: mcp.ServerCapabilities{
+			Tools:       &mcp.ListCapability{ListChanged: true},
+			Prompts:     &mcp.ListCapability{ListChanged: true},
+			Resources:   &mcp.ResourcesCapability{ListChanged: true, Subscribe: true},
+			Completions: &mcp.Supported{},
+			Logging:     &mcp.Supported{},
+			Extensions:  extensions,
+		},
+	})
+	res.Cache = s.opts.Cache
+	return res, err
+}
