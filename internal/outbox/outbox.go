@@ -48,7 +48,7 @@ func New(w io.Writer, limit int, failed func(error)) *Outbox {
 func (o *Outbox) Send(ctx context.Context, frame func(dst []byte) []byte) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for !o.closed && o.queue != nil && len(o.queue.B) >= o.limit {
+	for !o.closed && o.full() {
 		if err := o.wait(ctx); err != nil {
 			return err
 		}
@@ -68,6 +68,15 @@ func (o *Outbox) Send(ctx context.Context, frame func(dst []byte) []byte) error 
 	}
 	return nil
 }
+
+// Full reports whether Send would wait.
+func (o *Outbox) Full() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.full()
+}
+
+func (o *Outbox) full() bool { return o.queue != nil && len(o.queue.B) >= o.limit }
 
 // Flush waits until nothing is left to write, and returns the error of a write
 // that failed.
@@ -101,11 +110,12 @@ func (o *Outbox) drain() {
 		o.wake()
 		o.mu.Unlock()
 
-		_, err := o.w.Write(batch.B)
-		batch.Release()
-		if err != nil {
-			o.fail(err)
+		if len(batch.B) > 0 {
+			if _, err := o.w.Write(batch.B); err != nil {
+				o.fail(err)
+			}
 		}
+		batch.Release()
 		if o.rest() {
 			return
 		}

@@ -1,0 +1,186 @@
+package edge
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/towpath-mcp/towpath/jsonrpc"
+	"github.com/towpath-mcp/towpath/transport"
+)
+
+// ticksPerBeat is how finely the one timer divides the heartbeat interval.
+const ticksPerBeat = 3
+
+// A Tracker knows the work in flight on an HTTP handler. One timer gives all
+// of it heartbeats, so that a quick call never sets a timer of its own.
+type Tracker struct {
+	Heartbeat  time.Duration
+	MaxStreams int
+
+	draining atomic.Bool
+	mu       sync.Mutex
+	tasks    map[*Task]struct{}
+	streams  int
+	ticking  bool
+	servers  map[*http.Server]bool // those that carried a stream; true once shut down
+}
+
+// A Task is a call or a stream in flight.
+type Task struct {
+	// Heart, if set, gets the heartbeats. One may still come after Remove.
+	Heart interface{ Beat() }
+	// Cancel, if set, ends the task when a shutdown runs out of time.
+	Cancel context.CancelCauseFunc
+
+	endless bool // a stream, which a shutdown ends at once
+	server  *http.Server
+	ticks   int
+	removed chan struct{} // made by whoever waits
+}
+
+// Add tracks a call until Remove.
+func (t *Tracker) Add(task *Task) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.add(task)
+}
+
+func (t *Tracker) add(task *Task) {
+	if t.tasks == nil {
+		t.tasks, t.servers = map[*Task]struct{}{}, map[*http.Server]bool{}
+	}
+	t.tasks[task] = struct{}{}
+	if !t.ticking {
+		t.ticking = true
+		time.AfterFunc(t.Heartbeat/ticksPerBeat, t.tick)
+	}
+}
+
+// Remove ends the tracking of task.
+func (t *Tracker) Remove(task *Task) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.tasks, task)
+	if task.endless {
+		t.streams--
+	}
+	if task.removed != nil {
+		close(task.removed)
+	}
+}
+
+// AddStream tracks a stream that has no end of its own, until done is called.
+// Its context ends when the principal's credential expires, and with the cause
+// [transport.ErrShutdown] when the handler or its http.Server shuts down.
+func (t *Tracker) AddStream(r *Reply) (_ context.Context, done func(), _ *jsonrpc.Error) {
+	ctx, cancel := r.UntilExpiry()
+	task := &Task{Heart: r, Cancel: cancel, endless: true, server: serverOf(r.Request)}
+	if fault := t.addStream(task); fault != nil {
+		cancel(nil)
+		return nil, nil, fault
+	}
+	return ctx, func() { cancel(nil); t.Remove(task) }, nil
+}
+
+func (t *Tracker) addStream(task *Task) *jsonrpc.Error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	down, known := t.servers[task.server]
+	switch {
+	case down || t.Draining():
+		return Unavailable("%v", transport.ErrShutdown)
+	case t.streams >= t.MaxStreams:
+		return Unavailable("%d streams are open already (the MaxStreams option)", t.streams)
+	}
+	t.streams++
+	t.add(task)
+	if server := task.server; server != nil && !known {
+		// Its Shutdown would otherwise wait for these streams forever.
+		t.servers[server] = false
+		server.RegisterOnShutdown(func() { t.endStreamsOf(server) })
+	}
+	return nil
+}
+
+func (t *Tracker) endStreamsOf(server *http.Server) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.servers[server] = true
+	for task := range t.tasks {
+		if task.server == server {
+			task.Cancel(transport.ErrShutdown)
+		}
+	}
+}
+
+func (t *Tracker) tick() {
+	var due []*Task
+	t.mu.Lock()
+	for task := range t.tasks {
+		if task.ticks++; task.ticks%ticksPerBeat == 0 && task.Heart != nil {
+			due = append(due, task)
+		}
+	}
+	if t.ticking = len(t.tasks) > 0; t.ticking {
+		time.AfterFunc(t.Heartbeat/ticksPerBeat, t.tick)
+	}
+	t.mu.Unlock()
+	for _, task := range due {
+		task.Heart.Beat()
+	}
+}
+
+// Draining reports whether Drain or Shutdown was called.
+func (t *Tracker) Draining() bool { return t.draining.Load() }
+
+// Drain ends the streams and refuses new ones.
+func (t *Tracker) Drain() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.draining.Store(true)
+	for task := range t.tasks {
+		if task.endless {
+			task.Cancel(transport.ErrShutdown)
+		}
+	}
+}
+
+// Shutdown drains, and waits for what is in flight now. If ctx ends first, it
+// cancels what it can.
+func (t *Tracker) Shutdown(ctx context.Context) error {
+	t.Drain()
+	for _, task := range t.watchAll() {
+		select {
+		case <-task.removed:
+		case <-ctx.Done():
+			for _, task := range t.watchAll() {
+				if task.Cancel != nil {
+					task.Cancel(transport.ErrShutdown)
+				}
+			}
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+func (t *Tracker) watchAll() []*Task {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for task := range t.tasks {
+		if task.removed == nil {
+			task.removed = make(chan struct{})
+		}
+	}
+	return slices.Collect(maps.Keys(t.tasks))
+}
+
+func serverOf(r *http.Request) *http.Server {
+	server, _ := r.Context().Value(http.ServerContextKey).(*http.Server)
+	return server
+}
