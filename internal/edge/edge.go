@@ -11,6 +11,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
 	"github.com/towpath-mcp/towpath/internal/mirror"
@@ -19,8 +20,18 @@ import (
 	"github.com/towpath-mcp/towpath/transport"
 )
 
-// DefaultMaxMessageBytes bounds a request body or a line.
-const DefaultMaxMessageBytes = 16 << 20
+// Defaults that the transports share.
+const (
+	DefaultMaxMessageBytes = 16 << 20
+	DefaultShutdownTimeout = 30 * time.Second
+)
+
+// Default replaces an option that is not positive.
+func Default[N int | time.Duration](option *N, fallback N) {
+	if *option <= 0 {
+		*option = fallback
+	}
+}
 
 // NoWait is a context that has ended, for a send that must not block.
 var NoWait = func() context.Context {
@@ -35,25 +46,32 @@ type Server struct {
 	Logger    *slog.Logger
 	MaxDepth  int
 	Revisions []mcp.Revision // those served, newest first
+	Count     func(mcp.Revision, transport.Kind)
 }
 
 // NewServer returns a Server of the revisions from oldest on. Zero values mean defaults.
-func NewServer(h transport.Handler, logger *slog.Logger, maxDepth int, oldest mcp.Revision) *Server {
+func NewServer(h transport.Handler, logger *slog.Logger, maxDepth int, oldest mcp.Revision, count func(mcp.Revision, transport.Kind)) *Server {
+	if count == nil {
+		count = func(mcp.Revision, transport.Kind) {}
+	}
 	served := slices.DeleteFunc(mcp.Revisions(), func(r mcp.Revision) bool { return r < min(oldest, mcp.Latest) })
-	return &Server{Handler: h, Logger: cmp.Or(logger, slog.Default()), MaxDepth: maxDepth, Revisions: served}
+	return &Server{Handler: h, Logger: cmp.Or(logger, slog.Default()), MaxDepth: maxDepth, Revisions: served, Count: count}
 }
 
 // Admit checks what the current revision asks of every request.
 func (s *Server) Admit(req *transport.Request) *jsonrpc.Error {
 	revision := req.Meta.Revision
-	if revision == "" {
+	switch {
+	case req.ID.IsZero():
+		return CheckHeaders(req)
+	case revision == "":
 		return req.Meta.Check()
 	}
 	// A future revision may have other rules for the rest, so it is told first.
 	if header := req.Header.Get(mirror.Revision); revision != mcp.Latest && (header == "" || header == string(revision)) {
 		return mcp.UnsupportedRevision(revision, s.Revisions)
 	}
-	return cmp.Or(req.Meta.Check(), mirror.CheckStandard(req))
+	return cmp.Or(req.Meta.Check(), CheckHeaders(req))
 }
 
 // Handle calls the handler. A panic costs only this request.
@@ -81,6 +99,7 @@ func (s *Server) contain(req *transport.Request, err *error) {
 // Call answers a request of the current revision. The error, if any, is the
 // one that the response tells of.
 func (s *Server) Call(ctx context.Context, req *transport.Request, n transport.Notifier) (jsonrpc.Message, error) {
+	s.Count(mcp.Latest, req.Transport)
 	res, err := s.Handle(ctx, req, n)
 	switch {
 	case req.Method == mcp.MethodListen && ctx.Err() != nil && errors.Is(err, ctx.Err()):
@@ -96,18 +115,32 @@ func (s *Server) Call(ctx context.Context, req *transport.Request, n transport.N
 // Failure returns the response that tells of err, and logs what it leaves out.
 func (s *Server) Failure(ctx context.Context, id jsonrpc.ID, err error) jsonrpc.Message {
 	wire, told := transport.WireError(err)
-	if !told && ctx.Err() == nil {
+	if cause, ok := errors.AsType[*jsonrpc.Error](context.Cause(ctx)); ok && !told {
+		wire = cause // the transport gave up on the call, and says why
+	} else if !told && ctx.Err() == nil {
 		s.Logger.ErrorContext(ctx, "a request failed", "id", id.String(), "error", err)
 	}
 	return jsonrpc.Message{ID: id, Error: wire}
 }
 
-// CheckNotification refuses a call that has no id: it would run unseen.
-func CheckNotification(req *transport.Request) *jsonrpc.Error {
-	if !strings.HasPrefix(req.Method, "notifications/") {
+// CheckHeaders is the part of Admit that holds in every revision.
+func CheckHeaders(req *transport.Request) *jsonrpc.Error {
+	if req.ID.IsZero() && !strings.HasPrefix(req.Method, "notifications/") { // it would run unseen
 		return jsonrpc.Errorf(jsonrpc.CodeInvalidRequest, `invalid message: %.100q needs an "id"`, req.Method)
 	}
 	return mirror.CheckStandard(req)
+}
+
+// Stray returns what is wrong with a message that is no request or notification.
+func (s *Server) Stray(in *Incoming) *jsonrpc.Error {
+	switch {
+	case in.Fault != nil:
+		return in.Fault
+	case in.Batch != nil:
+		return jsonrpc.Errorf(jsonrpc.CodeInvalidRequest, "only revision %s has batches", mcp.Revision20250326)
+	}
+	s.Logger.Warn("skipped a response that nothing awaits", "id", fmt.Sprintf("%.100s", in.ID))
+	return nil
 }
 
 // Notify hands a client's notification to the handler.
@@ -115,11 +148,6 @@ func (s *Server) Notify(ctx context.Context, req *transport.Request) {
 	if _, err := s.Handle(ctx, req, transport.Discard); err != nil {
 		s.Logger.DebugContext(ctx, "a notification was not taken", "method", req.Method, "error", err)
 	}
-}
-
-// Unawaited logs a response that answers nothing.
-func (s *Server) Unawaited(m *jsonrpc.Message) {
-	s.Logger.Warn("skipped a response that nothing awaits", "id", fmt.Sprintf("%.100s", m.ID))
 }
 
 // CancelledID returns the id that a notifications/cancelled names, or the zero ID.

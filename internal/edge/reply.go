@@ -147,6 +147,12 @@ func (r *Reply) Empty(status int) {
 	}
 }
 
+// NotAllowed returns the refusal of the request's method.
+func (r *Reply) NotAllowed(allowed string) error {
+	r.w.Header().Set("Allow", allowed)
+	return Refusal(http.StatusMethodNotAllowed, "%.20s is not allowed here; send %s", r.Request.Method, allowed)
+}
+
 // Fail ends the reply with a refusal.
 func (r *Reply) Fail(id jsonrpc.ID, err error) {
 	wire, _ := transport.WireError(err)

@@ -2,11 +2,8 @@ package edge
 
 import (
 	"context"
-	"maps"
 	"net/http"
-	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/towpath-mcp/towpath/jsonrpc"
@@ -22,12 +19,13 @@ type Tracker struct {
 	Heartbeat  time.Duration
 	MaxStreams int
 
-	draining atomic.Bool
-	mu       sync.Mutex
-	tasks    map[*Task]struct{}
-	streams  int
-	ticking  bool
-	servers  map[*http.Server]bool // those that carried a stream; true once shut down
+	mu      sync.Mutex
+	down    bool
+	tasks   map[*Task]struct{}
+	streams int
+	ticking bool
+	idle    chan struct{}         // made by Shutdown, and closed with the last task
+	servers map[*http.Server]bool // those that carried a stream; true once shut down
 }
 
 // A Task is a call or a stream in flight.
@@ -40,7 +38,6 @@ type Task struct {
 	endless bool // a stream, which a shutdown ends at once
 	server  *http.Server
 	ticks   int
-	removed chan struct{} // made by whoever waits
 }
 
 // Add tracks a call until Remove.
@@ -69,15 +66,19 @@ func (t *Tracker) Remove(task *Task) {
 	if task.endless {
 		t.streams--
 	}
-	if task.removed != nil {
-		close(task.removed)
+	if t.idle != nil && len(t.tasks) == 0 {
+		close(t.idle)
+		t.idle = nil
 	}
 }
 
 // AddStream tracks a stream that has no end of its own, until done is called.
 // Its context ends when the principal's credential expires, and with the cause
 // [transport.ErrShutdown] when the handler or its http.Server shuts down.
-func (t *Tracker) AddStream(r *Reply) (_ context.Context, done func(), _ *jsonrpc.Error) {
+func (t *Tracker) AddStream(r *Reply) (_ context.Context, done func(), _ error) {
+	if err := r.CheckStream(); err != nil {
+		return nil, nil, err
+	}
 	ctx, cancel := r.UntilExpiry()
 	task := &Task{Heart: r, Cancel: cancel, endless: true, server: serverOf(r.Request)}
 	if fault := t.addStream(task); fault != nil {
@@ -92,7 +93,7 @@ func (t *Tracker) addStream(task *Task) *jsonrpc.Error {
 	defer t.mu.Unlock()
 	down, known := t.servers[task.server]
 	switch {
-	case down || t.Draining():
+	case down || t.down:
 		return Unavailable("%v", transport.ErrShutdown)
 	case t.streams >= t.MaxStreams:
 		return Unavailable("%d streams are open already (the MaxStreams option)", t.streams)
@@ -111,11 +112,7 @@ func (t *Tracker) endStreamsOf(server *http.Server) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.servers[server] = true
-	for task := range t.tasks {
-		if task.server == server {
-			task.Cancel(transport.ErrShutdown)
-		}
-	}
+	t.cancel(func(task *Task) bool { return task.server == server })
 }
 
 func (t *Tracker) tick() {
@@ -135,49 +132,37 @@ func (t *Tracker) tick() {
 	}
 }
 
-// Draining reports whether Drain or Shutdown was called.
-func (t *Tracker) Draining() bool { return t.draining.Load() }
-
-// Drain ends the streams and refuses new ones.
-func (t *Tracker) Drain() {
+// Shutdown ends the streams, refuses new ones, and waits until nothing is in
+// flight. If ctx ends first, it cancels what it can.
+func (t *Tracker) Shutdown(ctx context.Context) error {
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.draining.Store(true)
+	t.down = true
+	t.cancel(func(task *Task) bool { return task.endless })
+	if t.idle == nil && len(t.tasks) > 0 {
+		t.idle = make(chan struct{})
+	}
+	idle := t.idle
+	t.mu.Unlock()
+	if idle == nil {
+		return nil
+	}
+	select {
+	case <-idle:
+		return nil
+	case <-ctx.Done():
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.cancel(func(task *Task) bool { return task.Cancel != nil })
+		return ctx.Err()
+	}
+}
+
+func (t *Tracker) cancel(which func(*Task) bool) {
 	for task := range t.tasks {
-		if task.endless {
+		if which(task) {
 			task.Cancel(transport.ErrShutdown)
 		}
 	}
-}
-
-// Shutdown drains, and waits for what is in flight now. If ctx ends first, it
-// cancels what it can.
-func (t *Tracker) Shutdown(ctx context.Context) error {
-	t.Drain()
-	for _, task := range t.watchAll() {
-		select {
-		case <-task.removed:
-		case <-ctx.Done():
-			for _, task := range t.watchAll() {
-				if task.Cancel != nil {
-					task.Cancel(transport.ErrShutdown)
-				}
-			}
-			return ctx.Err()
-		}
-	}
-	return nil
-}
-
-func (t *Tracker) watchAll() []*Task {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for task := range t.tasks {
-		if task.removed == nil {
-			task.removed = make(chan struct{})
-		}
-	}
-	return slices.Collect(maps.Keys(t.tasks))
 }
 
 func serverOf(r *http.Request) *http.Server {

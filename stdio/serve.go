@@ -1,0 +1,77 @@
+// Package stdio carries MCP as lines of JSON, in both directions and for every
+// revision: on a process's standard streams, or on any reader and writer.
+// [Serve] and [ServeStream] serve; [Transport] and [StreamTransport] dial.
+package stdio
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/towpath-mcp/towpath/internal/edge"
+	"github.com/towpath-mcp/towpath/legacy"
+	"github.com/towpath-mcp/towpath/transport"
+)
+
+// Options configure serving. The zero value of each is a safe default.
+type Options struct {
+	// Logger gets panics and what is skipped. The default is slog.Default.
+	Logger *slog.Logger
+	// Legacy configures how clients of the older revisions are served.
+	Legacy legacy.Options
+
+	// MaxMessageBytes bounds a line. The default is 16 MiB.
+	MaxMessageBytes int
+	// MaxDepth bounds the nesting of JSON. The default is 512.
+	MaxDepth int
+	// MaxCalls bounds the requests in flight. Reading then pauses; if none ends
+	// within a second, further ones are refused. The default is 1,024.
+	MaxCalls int
+	// ShutdownTimeout is how long calls in flight get after the input or the
+	// context has ended. The default is 30 seconds.
+	ShutdownTimeout time.Duration
+}
+
+// Serve is [ServeStream] on standard input and output. While it runs, all else
+// that the program prints to standard output goes to standard error.
+func Serve(ctx context.Context, h transport.Handler, opts *Options) error {
+	out, restore, err := takeStdout()
+	if err != nil {
+		return fmt.Errorf("stdio: taking over standard output: %w", err)
+	}
+	defer restore()
+	return ServeStream(ctx, os.Stdin, out, h, opts)
+}
+
+// ServeStream answers the requests on r until r or ctx ends. Then it ends the
+// listens, lets calls finish, and returns nil if they did so in time. It closes
+// neither r nor w; a Read that is under way lasts until the caller does.
+//
+// If ctx carries a [transport.Principal], every request comes from it. opts may be nil.
+func ServeStream(ctx context.Context, r io.Reader, w io.Writer, h transport.Handler, opts *Options) error {
+	var o Options
+	if opts != nil {
+		o = *opts
+	}
+	edge.Default(&o.MaxMessageBytes, edge.DefaultMaxMessageBytes)
+	edge.Default(&o.MaxCalls, 1024)
+	edge.Default(&o.ShutdownTimeout, edge.DefaultShutdownTimeout)
+
+	c := newServerConn(ctx, w, h, o)
+	input := make(chan error, 1)
+	go func() { input <- c.read(r) }()
+	var err error
+	select {
+	case err = <-input:
+	case <-ctx.Done():
+	case <-c.alive.Done():
+	}
+	if err = errors.Join(err, c.shutdown()); err != nil {
+		return fmt.Errorf("stdio: %w", err)
+	}
+	return nil
+}

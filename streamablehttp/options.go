@@ -1,0 +1,71 @@
+// Package streamablehttp carries MCP over HTTP, in both directions and for
+// every revision. [NewHandler] and [ListenAndServe] serve; [Transport] dials.
+package streamablehttp
+
+import (
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/towpath-mcp/towpath/internal/edge"
+	"github.com/towpath-mcp/towpath/legacy"
+)
+
+// Options configure a [Handler]. The zero value of each is a safe default.
+type Options struct {
+	// AllowedOrigins lists the web pages that may call the server, such as
+	// "https://app.example.com", and turns on CORS for them. By default only a
+	// loopback page may, on a loopback listener. "*" allows all.
+	AllowedOrigins []string
+	// AllowedHosts lists the names that the server goes by besides loopback
+	// ones. By default a loopback listener takes no other, and any other
+	// listener takes all. A name with no port stands for all its ports.
+	AllowedHosts []string
+	// Auth is middleware, such as the Protect method of an auth.Guard. It runs
+	// after the checks of Origin and Host, and does not see CORS preflights.
+	Auth func(http.Handler) http.Handler
+	// Logger gets panics and what is skipped. The default is slog.Default.
+	Logger *slog.Logger
+
+	// Legacy configures how clients of the older revisions are served.
+	Legacy legacy.Options
+	// Fallback, if set, gets their requests instead, with the body intact,
+	// after the guards and Auth. See [IsLegacy].
+	Fallback http.Handler
+
+	// MaxMessageBytes bounds a request's body. The default is 16 MiB.
+	MaxMessageBytes int
+	// MaxDepth bounds the nesting of JSON. The default is 512.
+	MaxDepth int
+	// MaxStreams bounds the listens and old clients' GET streams that are open
+	// at once. The default is 20,000.
+	MaxStreams int
+	// Heartbeat is the longest silence on a call or stream. The default is 15 seconds.
+	Heartbeat time.Duration
+	// WriteTimeout is how long a client may leave a response unread. It takes
+	// the place of the http.Server's. The default is 30 seconds.
+	WriteTimeout time.Duration
+
+	// The rest is for [ListenAndServe] and [Serve] alone.
+
+	// SSE also serves the HTTP+SSE transport, at /events and /message.
+	SSE bool
+	// DrainDelay is how long the server goes on serving after its context ends,
+	// while /readyz tells a load balancer to send no more. The default is none.
+	DrainDelay time.Duration
+	// ShutdownTimeout is how long calls in flight then get. The default is 30 seconds.
+	ShutdownTimeout time.Duration
+}
+
+func (o *Options) withDefaults() Options {
+	var opts Options
+	if o != nil {
+		opts = *o
+	}
+	edge.Default(&opts.MaxMessageBytes, edge.DefaultMaxMessageBytes)
+	edge.Default(&opts.MaxStreams, 20_000)
+	edge.Default(&opts.Heartbeat, 15*time.Second)
+	edge.Default(&opts.WriteTimeout, 30*time.Second)
+	edge.Default(&opts.ShutdownTimeout, edge.DefaultShutdownTimeout)
+	return opts
+}

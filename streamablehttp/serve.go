@@ -1,0 +1,83 @@
+package streamablehttp
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/towpath-mcp/towpath/transport"
+)
+
+// ListenAndServe is [Serve] on a TCP address. With no host, as in ":3000", it
+// listens on 127.0.0.1 alone; "0.0.0.0:3000" listens everywhere.
+func ListenAndServe(ctx context.Context, addr string, h transport.Handler, opts *Options) error {
+	host, port, err := net.SplitHostPort(addr)
+	if err != nil {
+		return fmt.Errorf("streamablehttp: %w", err)
+	}
+	l, err := net.Listen("tcp", net.JoinHostPort(cmp.Or(host, "127.0.0.1"), port))
+	if err != nil {
+		return fmt.Errorf("streamablehttp: %w", err)
+	}
+	return Serve(ctx, l, h, opts)
+}
+
+// Serve serves h on l at /mcp, with [Handler.Ready] at /readyz and
+// [Options.Auth] at /.well-known/. When ctx ends it closes l and the listens,
+// lets calls finish, and returns nil if they did so in time.
+func Serve(ctx context.Context, l net.Listener, h transport.Handler, opts *Options) error {
+	handler := NewHandler(h, opts)
+	server := &http.Server{
+		Handler:           handler.routes(),
+		ReadHeaderTimeout: 10 * time.Second,
+		ReadTimeout:       2 * time.Minute,
+		IdleTimeout:       2 * time.Minute, // longer than proxies keep theirs, so that they close first
+		ErrorLog:          slog.NewLogLogger(handler.edge.Logger.Handler(), slog.LevelWarn),
+		BaseContext:       func(net.Listener) context.Context { return context.WithoutCancel(ctx) },
+	}
+	var failure error
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		failure = server.Serve(l)
+	}()
+	select {
+	case <-stopped:
+		return cmp.Or(failure, handler.stop(server))
+	case <-ctx.Done():
+	}
+	handler.Drain()
+	time.Sleep(handler.opts.DrainDelay)
+	defer func() { <-stopped }()
+	return handler.stop(server)
+}
+
+func (h *Handler) routes() http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("/mcp/{$}", h)
+	mux.HandleFunc("/readyz", h.Ready)
+	if h.opts.Auth != nil {
+		mux.Handle("/.well-known/", h.guarded(http.NotFoundHandler()))
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/mcp" { // nearly every request, so it skips the router
+			h.ServeHTTP(w, r)
+		} else {
+			mux.ServeHTTP(w, r)
+		}
+	})
+}
+
+func (h *Handler) stop(server *http.Server) error {
+	ctx, cancel := context.WithTimeout(context.Background(), h.opts.ShutdownTimeout)
+	defer cancel()
+	defer server.Close()
+	if err := cmp.Or(server.Shutdown(ctx), h.Shutdown(ctx)); err != nil {
+		return fmt.Errorf("streamablehttp: calls were cut off after %v (the ShutdownTimeout option): %w", h.opts.ShutdownTimeout, err)
+	}
+	return nil
+}
