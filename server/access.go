@@ -49,6 +49,12 @@ func (e *entry) checkScopes(req *transport.Request) error {
 	return &transport.ScopeError{Scopes: slices.Clone(e.Scopes)}
 }
 
+// Visible reports whether [Options.Visible] lets req see f. It is for
+// extensions whose own methods tell of a feature.
+func (s *Server) Visible(ctx context.Context, req *transport.Request, f Feature) bool {
+	return s.opts.Visible == nil || s.opts.Visible(s.newCall(ctx, req, transport.Discard), f)
+}
+
 // Authorize implements [transport.Authorizer].
 func (s *Server) Authorize(ctx context.Context, req *transport.Request) (err error) {
 	defer s.contain(ctx, req, &err)

@@ -118,8 +118,7 @@ func (r *registry) find(ctx context.Context, req *transport.Request, name string
 }
 
 func (r *registry) visible(ctx context.Context, req *transport.Request, e *entry) bool {
-	visible := r.server.opts.Visible
-	return visible == nil || visible(r.server.newCall(ctx, req, transport.Discard), Feature{r.kind, e.name})
+	return r.server.Visible(ctx, req, Feature{r.kind, e.name})
 }
 
 func (r *registry) current() *view {
