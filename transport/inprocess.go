@@ -41,7 +41,7 @@ func (c *inProcessConn) Handle(caller context.Context, req *Request, n Notifier)
 	if c.open.Err() != nil {
 		return Result{}, ErrClosed
 	}
-	ctx, cancel := context.WithCancel(valueless{caller})
+	ctx, cancel := context.WithCancel(caller)
 	defer cancel()
 	defer context.AfterFunc(c.open, cancel)()
 
@@ -54,7 +54,7 @@ func (c *inProcessConn) Handle(caller context.Context, req *Request, n Notifier)
 	}
 	relay := &serialNotifier{caller: caller, next: n}
 	defer relay.end()
-	res, err := c.Handler.Handle(ContextWithPrincipal(ctx, c.Principal), received, relay)
+	res, err := c.Handler.Handle(ContextWithPrincipal(valueless{ctx}, c.Principal), received, relay)
 	switch {
 	case caller.Err() != nil:
 		return Result{}, caller.Err()
