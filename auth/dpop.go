@@ -2,30 +2,19 @@ package auth
 
 import (
 	"cmp"
-	"crypto/ecdsa"
-	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/base64"
-	"fmt"
 	"net/http"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
-	"github.com/go-jose/go-jose/v4/jwt"
 )
 
 const (
 	dpopAlg     = jose.ES256
 	headerNonce = "Dpop-Nonce"
 )
-
-// newDPoPKey makes the key of one grant. It is stored with the tokens, since
-// the refresh token is bound to it too.
-func newDPoPKey() (*jose.JSONWebKey, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	return &jose.JSONWebKey{Key: key}, err
-}
 
 // addProof proves that the sender of req holds key (RFC 9449, 4.2). A token
 // request has no access token yet.
@@ -43,12 +32,24 @@ func addProof(req *http.Request, key *jose.JSONWebKey, nonce, accessToken string
 		digest := sha256.Sum256([]byte(accessToken))
 		claims["ath"] = base64.RawURLEncoding.EncodeToString(digest[:])
 	}
-	opts := (&jose.SignerOptions{EmbedJWK: true}).WithType("dpop+jwt")
-	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: dpopAlg, Key: key.Key}, opts)
-	if err != nil {
-		return fmt.Errorf("the DPoP key: %w", err)
-	}
-	proof, err := jwt.Signed(signer).Claims(claims).Serialize()
+	proof, err := signJWT(dpopAlg, key.Key, (&jose.SignerOptions{EmbedJWK: true}).WithType("dpop+jwt"), claims)
 	req.Header.Set("DPoP", proof)
 	return err
+}
+
+// A provingTransport adds a DPoP proof to token requests, if it has a key.
+type provingTransport struct {
+	base  http.RoundTripper
+	key   *jose.JSONWebKey
+	nonce string
+}
+
+func (t *provingTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	if t.key != nil {
+		req = req.Clone(req.Context())
+		if err := addProof(req, t.key, t.nonce, ""); err != nil {
+			return nil, abandon(req, err)
+		}
+	}
+	return t.base.RoundTrip(req)
 }

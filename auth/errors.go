@@ -3,11 +3,12 @@ package auth
 import (
 	"errors"
 	"fmt"
+	"net/http"
+	"net/url"
 	"strings"
-)
 
-// ErrInvalidToken is what a [Verifier] wraps to refuse a token.
-var ErrInvalidToken = errors.New("invalid token")
+	"github.com/towpath-mcp/towpath/transport"
+)
 
 // Why a [Transport] could not authorize a request.
 var (
@@ -21,6 +22,8 @@ var (
 	ErrTokenRefused = errors.New("the server refused a new token")
 	// ErrUnsafeURL means that a peer named a URL that is not safe to use.
 	ErrUnsafeURL = errors.New("unsafe URL")
+	// ErrIssuerMismatch means that metadata, or the answer to a sign-in, came under the wrong name.
+	ErrIssuerMismatch = errors.New("wrong issuer")
 )
 
 // An Error is a [Transport]'s failure to authorize a request. The server has
@@ -35,60 +38,41 @@ func (e *Error) Error() string { return "authorizing for " + e.Server + ": " + e
 // Unwrap returns the cause.
 func (e *Error) Unwrap() error { return e.Err }
 
-// A DiscoveryError means that no URL gave a usable metadata document.
-type DiscoveryError struct {
-	Tried []string // in order
-	Errs  []error  // what was wrong with each
+// Is matches [transport.ErrNotSent] if the network failed, so that trying again may help.
+func (e *Error) Is(target error) bool {
+	_, network := errors.AsType[*url.Error](e.Err)
+	return target == transport.ErrNotSent && network && !errors.Is(e.Err, ErrUnsafeURL)
 }
 
-func (e *DiscoveryError) Error() string {
-	tried := make([]string, len(e.Tried))
-	for i, u := range e.Tried {
-		tried[i] = fmt.Sprintf("%.300q (%v)", u, e.Errs[i])
-	}
-	return "found no OAuth metadata; tried " + strings.Join(tried, ", ")
-}
-
-// Unwrap returns what was wrong with each URL.
-func (e *DiscoveryError) Unwrap() []error { return e.Errs }
-
-// An IssuerError means that an authorization server's metadata, or its answer
-// to a sign-in, did not come under the expected name.
-type IssuerError struct {
-	Want, Got string
-}
-
-func (e *IssuerError) Error() string {
-	return fmt.Sprintf("the issuer is %.300q, but %.300q was expected", e.Got, e.Want)
-}
-
-// An OAuthError is an authorization server's refusal.
+// An OAuthError is the refusal of a request for a token, a registration or metadata.
 type OAuthError struct {
-	Status      int    // the HTTP status; 0 if the refusal came by redirect
-	Code        string // such as "invalid_grant" or "access_denied"; may be empty
-	Description string
+	Status      int    `json:"-"`     // the HTTP status; 0 if the refusal came by redirect
+	Code        string `json:"error"` // such as "invalid_grant" or "access_denied"; may be empty
+	Description string `json:"error_description"`
 }
 
 func (e *OAuthError) Error() string {
-	text := "the authorization server answered"
+	text := "refused"
 	if e.Status != 0 {
-		text += fmt.Sprintf(" HTTP %d", e.Status)
+		text += fmt.Sprintf(" with HTTP %d", e.Status)
 	}
 	if e.Code != "" {
-		text += fmt.Sprintf(" %.100q", e.Code)
-	}
-	if e.Description != "" {
-		text += fmt.Sprintf(": %.500q", e.Description)
+		text += fmt.Sprintf(": %.500q", strings.TrimSuffix(e.Code+": "+e.Description, ": "))
 	}
 	return text
 }
 
-// oauthCode returns the OAuth error code in err, if there is one.
-func oauthCode(err error) string {
-	if e, ok := errors.AsType[*OAuthError](err); ok {
-		return e.Code
+// refused reports whether err is a peer's verdict, and not a passing failure.
+func refused(err error) (code string, ok bool) {
+	e, ok := errors.AsType[*OAuthError](err)
+	if !ok || e.Status >= 500 || e.Status == http.StatusTooManyRequests || e.Status == http.StatusRequestTimeout {
+		return "", false
 	}
-	return ""
+	return e.Code, true
+}
+
+func issuerError(got, want string) error {
+	return fmt.Errorf("%w: %.300q, where %.300q was expected", ErrIssuerMismatch, got, want)
 }
 
 // redact removes secrets from a peer's text. Some servers quote the credential

@@ -14,7 +14,6 @@ const tokenTypeIDJAG = "urn:ietf:params:oauth:token-type:id-jag"
 // [WorkloadIdentity] or [EnterpriseIdentity].
 type Grant interface {
 	check(*TransportOptions) error
-	needsUser() bool
 	run(context.Context, *grantRequest) (*record, error)
 }
 
@@ -22,12 +21,14 @@ type Grant interface {
 type grantRequest struct {
 	*authority
 	scopes []string
-	known  registration // an earlier one that may be used again
+	// known is an earlier registration, if there is reason to think that it still
+	// stands. A sign-in as a forgotten client ends on an error page, and never comes back.
+	known registration
 }
 
-// form starts the parameters of a grant that carries its scopes itself.
-func (r *grantRequest) form(grantType string) url.Values {
-	form := url.Values{"grant_type": {grantType}}
+// form completes the parameters of a grant that carries its scopes itself.
+func (r *grantRequest) form(grantType string, form url.Values) url.Values {
+	form.Set("grant_type", grantType)
 	if len(r.scopes) > 0 {
 		form.Set("scope", strings.Join(r.scopes, " "))
 	}
@@ -47,8 +48,6 @@ func (r *grantRequest) redeem(ctx context.Context, form url.Values) (*record, er
 // or Client.Key.
 type ClientCredentials struct{}
 
-func (ClientCredentials) needsUser() bool { return false }
-
 func (ClientCredentials) check(o *TransportOptions) error {
 	if o.Client.Secret == "" && o.Client.Key == nil {
 		return errors.New("ClientCredentials needs Client.Secret or Client.Key")
@@ -57,7 +56,7 @@ func (ClientCredentials) check(o *TransportOptions) error {
 }
 
 func (ClientCredentials) run(ctx context.Context, r *grantRequest) (*record, error) {
-	return r.redeem(ctx, r.form(grantClient))
+	return r.redeem(ctx, r.form(grantClient, url.Values{}))
 }
 
 // WorkloadIdentity obtains tokens with a JWT that the workload's platform issued
@@ -66,8 +65,6 @@ type WorkloadIdentity struct {
 	// Assertion returns a current JWT whose audience is TransportOptions.Issuer.
 	Assertion func(ctx context.Context) (string, error)
 }
-
-func (WorkloadIdentity) needsUser() bool { return false }
 
 func (w WorkloadIdentity) check(o *TransportOptions) error {
 	if w.Assertion == nil || o.Issuer == "" {
@@ -81,10 +78,8 @@ func (w WorkloadIdentity) run(ctx context.Context, r *grantRequest) (*record, er
 	if err != nil {
 		return nil, fmt.Errorf("WorkloadIdentity.Assertion: %w", err)
 	}
-	form := r.form(grantJWT)
-	form.Set("assertion", assertion)
 	client, _ := r.configured() // the assertion alone may do
-	return r.issue(ctx, record{Client: client, Scopes: r.scopes}, form)
+	return r.issue(ctx, record{Client: client, Scopes: r.scopes}, r.form(grantJWT, url.Values{"assertion": {assertion}}))
 }
 
 // EnterpriseIdentity obtains tokens for a user who is signed in to the
@@ -100,52 +95,34 @@ type EnterpriseIdentity struct {
 	IDToken func(ctx context.Context) (string, error)
 }
 
-func (EnterpriseIdentity) needsUser() bool { return false }
-
 func (e EnterpriseIdentity) check(*TransportOptions) error {
-	if e.IDToken == nil || e.Client.ID == "" {
-		return errors.New("EnterpriseIdentity needs an IDToken and a Client.ID")
-	}
-	if _, err := parseSecureURL(e.Issuer); err != nil {
-		return fmt.Errorf("EnterpriseIdentity.Issuer: %w", err)
+	if e.Issuer == "" || e.IDToken == nil || e.Client.ID == "" {
+		return errors.New("EnterpriseIdentity needs an Issuer, an IDToken and a Client.ID")
 	}
 	return e.Client.check()
 }
 
+// run trades the ID token for an ID-JAG (RFC 8693), and that for an access token.
 func (e EnterpriseIdentity) run(ctx context.Context, r *grantRequest) (*record, error) {
-	assertion, err := e.exchange(ctx, r)
-	if err != nil {
-		return nil, fmt.Errorf("at the identity provider %s: %w", e.Issuer, err)
-	}
-	form := r.form(grantJWT)
-	form.Set("assertion", assertion)
-	return r.redeem(ctx, form)
-}
-
-// exchange trades the ID token for an ID-JAG (RFC 8693).
-func (e EnterpriseIdentity) exchange(ctx context.Context, r *grantRequest) (string, error) {
-	// The user named this provider, so it may lie on their own network.
-	idp := &authority{client: &e.Client, fence: &fence{base: r.fence.base, reach: zoneLoopback}}
 	idToken, err := e.IDToken(ctx)
 	if err != nil {
-		return "", fmt.Errorf("EnterpriseIdentity.IDToken: %w", err)
+		return nil, fmt.Errorf("EnterpriseIdentity.IDToken: %w", err)
 	}
-	if idp.issuerMetadata, err = discoverIssuer(ctx, newClient(idp.fence, fetchTimeout), e.Issuer, e.Issuer); err != nil {
-		return "", err
+	// The user named this provider, so it may lie on their own network.
+	idp := &authority{client: &e.Client, fence: fence{base: r.fence.base, reach: zoneLoopback}}
+	if idp.issuerMetadata, err = discoverIssuer(ctx, idp.fence, e.Issuer, e.Issuer); err != nil {
+		return nil, fmt.Errorf("EnterpriseIdentity.Issuer: %w", err)
 	}
-	form := r.form(grantExchange)
-	form.Set("requested_token_type", tokenTypeIDJAG)
-	form.Set("subject_token_type", "urn:ietf:params:oauth:token-type:id_token")
-	form.Set("subject_token", idToken)
-	form.Set("audience", r.Issuer)
-	form.Set("resource", r.resource)
-	token, err := idp.requestToken(ctx, registration{ID: e.Client.ID}, nil, form)
+	jag, err := idp.requestToken(ctx, registration{ID: e.Client.ID}, nil, r.form(grantExchange, url.Values{
+		"requested_token_type": {tokenTypeIDJAG}, "audience": {r.Issuer}, "resource": {r.resource},
+		"subject_token_type": {"urn:ietf:params:oauth:token-type:id_token"}, "subject_token": {idToken},
+	}))
 	if err != nil {
-		return "", err
+		return nil, fmt.Errorf("asking the identity provider %s for an ID-JAG: %w", e.Issuer, err)
 	}
 	// Any other token is for the provider's own services, and must not be passed on.
-	if token.Extra("issued_token_type") != tokenTypeIDJAG {
-		return "", errors.New("the token that it issued is not an ID-JAG")
+	if jag.Extra("issued_token_type") != tokenTypeIDJAG {
+		return nil, fmt.Errorf("the identity provider %s issued a token that is not an ID-JAG", e.Issuer)
 	}
-	return token.AccessToken, nil
+	return r.redeem(ctx, r.form(grantJWT, url.Values{"assertion": {jag.AccessToken}}))
 }

@@ -6,14 +6,17 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
-	"time"
 
+	"github.com/towpath-mcp/towpath/internal/codec"
 	"github.com/towpath-mcp/towpath/transport"
 )
 
 const maxTokenBytes = 32 << 10
+
+var scopeSyntax = regexp.MustCompile(`^[!#-\[\]-~]+$`) // RFC 6749, 3.3
 
 // GuardOptions configures a [Guard].
 type GuardOptions struct {
@@ -26,8 +29,6 @@ type GuardOptions struct {
 	// ImpliedScopes maps a scope to the narrower ones that it includes, such as
 	// "admin" to "write" and "write" to "read". Principals get those too.
 	ImpliedScopes map[string][]string
-	// Name is how the metadata presents the server to people.
-	Name string
 	// Logger hears of a provider that cannot be reached and, at debug level,
 	// why a token was refused. The default is [slog.Default].
 	Logger *slog.Logger
@@ -37,8 +38,8 @@ type GuardOptions struct {
 type Guard struct {
 	opts         GuardOptions
 	metadata     http.Handler
-	metadataPath string   // unescaped; empty without an issuer
-	pointer      []string // the challenge parameter that leads to the metadata, if any
+	metadataURL  string
+	metadataPath string // unescaped
 }
 
 // NewGuard returns a guard that accepts the issuer's tokens for resource, which
@@ -48,13 +49,10 @@ type Guard struct {
 // With a Verifier that needs no authorization server, such as [StaticVerifier],
 // issuer and resource may be empty. No metadata is published then.
 func NewGuard(issuer, resource string, opts *GuardOptions) (*Guard, error) {
-	g := &Guard{metadata: http.NotFoundHandler()}
-	if opts != nil {
-		g.opts = *opts
-	}
+	g := &Guard{opts: *cmp.Or(opts, &GuardOptions{}), metadata: http.NotFoundHandler(), metadataPath: resourceWellKnown}
 	g.opts.Logger = cmp.Or(g.opts.Logger, slog.Default())
 	for _, scope := range g.opts.Scopes {
-		if scope == "" || strings.ContainsFunc(scope, func(r rune) bool { return r <= ' ' || r > '~' || r == '"' || r == '\\' }) {
+		if !scopeSyntax.MatchString(scope) {
 			return nil, fmt.Errorf("auth: GuardOptions.Scopes: %q is not one OAuth scope", scope)
 		}
 	}
@@ -68,55 +66,39 @@ func NewGuard(issuer, resource string, opts *GuardOptions) (*Guard, error) {
 	if err != nil {
 		return nil, fmt.Errorf("auth: the resource: %w", err)
 	}
-	g.metadataPath = resourceWellKnown + strings.TrimSuffix(u.Path, "/")
-	g.pointer = []string{param("resource_metadata", origin(u)+resourceWellKnown+basePath(u))}
-	g.metadata = documentHandler(resourceMetadata{
-		Resource: resource, Issuers: []string{issuer}, Scopes: g.opts.Scopes,
-		BearerMethods: []string{"header"}, Name: g.opts.Name,
-	})
+	g.metadataURL = origin(u) + resourceWellKnown + basePath(u)
+	g.metadataPath += strings.TrimSuffix(u.Path, "/")
+	g.metadata = documentHandler(codec.MustMarshal(resourceMetadata{
+		Resource: resource, Issuers: []string{issuer}, Scopes: g.opts.Scopes, BearerMethods: []string{"header"},
+	}))
 	if g.opts.Verifier == nil {
-		if g.opts.Verifier, err = JWTVerifier(issuer, resource, nil); err != nil {
-			return nil, err
-		}
+		g.opts.Verifier, err = JWTVerifier(issuer, resource, nil)
 	}
-	return g, nil
+	return g, err
 }
 
-// Metadata serves the protected resource metadata. A router that sends only the
-// MCP endpoint through [Guard.Protect] must mount it at [Guard.MetadataPath].
-func (g *Guard) Metadata() http.Handler { return g.metadata }
-
-// MetadataPath is where clients look for the metadata, such as
-// /.well-known/oauth-protected-resource/mcp.
-func (g *Guard) MetadataPath() string { return cmp.Or(g.metadataPath, resourceWellKnown) }
-
-// Protect returns a handler that serves the metadata to anyone, and passes any
-// other request to next if its token is valid. There,
-// [transport.PrincipalFrom] tells who is calling.
+// Protect returns a handler that passes a request to next if its token is valid.
+// There, [transport.PrincipalFrom] tells who is calling. The handler also serves
+// the metadata to anyone, so a router must send it /.well-known/ too.
 func (g *Guard) Protect(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// Some clients of the 2025 revisions look only at the root.
-		if path := strings.TrimSuffix(r.URL.Path, "/"); path == g.MetadataPath() || path == resourceWellKnown {
+		if path := strings.TrimSuffix(r.URL.Path, "/"); path == g.metadataPath || path == resourceWellKnown {
 			g.metadata.ServeHTTP(w, r)
-			return
-		}
-		if p := g.admit(w, r); p != nil {
-			next.ServeHTTP(g.pointing(w), r.WithContext(transport.ContextWithPrincipal(r.Context(), p)))
+		} else if p := g.admit(w, r); p != nil {
+			next.ServeHTTP(&stepUpWriter{w, g}, r.WithContext(transport.ContextWithPrincipal(r.Context(), p)))
 		}
 	})
 }
 
 // admit returns the request's principal, or answers the request and returns nil.
 func (g *Guard) admit(w http.ResponseWriter, r *http.Request) *transport.Principal {
-	values := r.Header["Authorization"]
-	if len(values) > 1 {
-		g.refuse(w, http.StatusBadRequest, "invalid_request", "more than one Authorization header")
-		return nil
-	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if len(r.Header["Authorization"]) > 1 {
+		return g.refuse(w, http.StatusBadRequest, "invalid_request", "more than one Authorization header")
+	}
 	if !strings.EqualFold(scheme, "Bearer") {
-		g.refuse(w, http.StatusUnauthorized, "", "a bearer token is required")
-		return nil
+		return g.refuse(w, http.StatusUnauthorized, "", "") // no error code without a token (RFC 6750, 3.1)
 	}
 	token = strings.TrimLeft(token, " ")
 	p, err := g.verify(r, token)
@@ -125,103 +107,69 @@ func (g *Guard) admit(w http.ResponseWriter, r *http.Request) *transport.Princip
 		g.opts.Logger.DebugContext(r.Context(), "refused a token", "reason", redact(err.Error(), token))
 		// Only our own reasons are known to be fit for the caller's eyes.
 		reason, _ := errors.AsType[tokenError](err)
-		g.refuse(w, http.StatusUnauthorized, "invalid_token", cmp.Or(string(reason), "the token is not valid"))
+		return g.refuse(w, http.StatusUnauthorized, "invalid_token", string(reason))
 	case err != nil:
 		if r.Context().Err() == nil {
 			g.opts.Logger.ErrorContext(r.Context(), "cannot verify tokens", "error", redact(err.Error(), token))
 		}
-		w.Header().Set("Retry-After", "2")
+		w.Header().Set("Retry-After", "5")
 		http.Error(w, "tokens cannot be verified at the moment", http.StatusServiceUnavailable)
+		return nil
 	case !p.HasScopes(g.opts.Scopes...):
-		g.refuse(w, http.StatusForbidden, "insufficient_scope", "the token lacks a required scope")
-	default:
-		return p
+		return g.refuse(w, http.StatusForbidden, "insufficient_scope", "the token lacks a required scope")
 	}
-	return nil
+	return p
 }
 
-// verify runs the verifier, and checks what any verifier could get wrong.
+// verify runs the verifier, checks what any verifier could get wrong, and adds implied scopes.
 func (g *Guard) verify(r *http.Request, token string) (*transport.Principal, error) {
 	if token == "" || len(token) > maxTokenBytes {
-		return nil, tokenError("the token is empty or too long")
+		return nil, tokenError("the token is empty, or longer than 32 KiB")
 	}
 	p, err := g.opts.Verifier(r.Context(), token)
 	switch {
-	case err != nil:
-		return nil, err
-	case p == nil:
-		return nil, ErrInvalidToken
-	case p.Subject == "" && p.ClientID == "":
-		// All such callers would share each other's sessions and handles.
-		return nil, errors.New("the verifier returned a principal with neither Subject nor ClientID")
-	case !p.Expiry.IsZero() && !time.Now().Before(p.Expiry):
+	case err != nil || p == nil:
+		return nil, cmp.Or(err, ErrInvalidToken)
+	case p.Subject == "" && p.ClientID == "": // all such callers would share each other's sessions and handles
+		return nil, tokenError("the token names neither a subject nor a client")
+	case passed(p.Expiry):
 		return nil, errExpired
 	}
-	return g.widen(p), nil
-}
-
-// widen adds the scopes that p's own imply. The verifier may share p, so it is copied.
-func (g *Guard) widen(p *transport.Principal) *transport.Principal {
-	if len(g.opts.ImpliedScopes) == 0 {
-		return p
-	}
-	wide := *p
-	wide.Scopes = slices.Clip(p.Scopes)
+	wide := *p // the verifier may share p
 	for i := 0; i < len(wide.Scopes); i++ {
 		for _, implied := range g.opts.ImpliedScopes[wide.Scopes[i]] {
-			if !slices.Contains(wide.Scopes, implied) {
-				wide.Scopes = append(wide.Scopes, implied)
+			if !wide.HasScopes(implied) {
+				wide.Scopes = append(slices.Clip(wide.Scopes), implied)
 			}
 		}
 	}
-	return &wide
+	return &wide, nil
 }
 
-// refuse sends a challenge. A request with no token gets no error code (RFC 6750, 3.1).
-func (g *Guard) refuse(w http.ResponseWriter, status int, code, description string) {
-	line := "Bearer"
-	if code != "" {
-		line = addParams(line, param("error", code), param("error_description", description))
-	}
-	if len(g.opts.Scopes) > 0 {
-		line = addParams(line, param("scope", strings.Join(g.opts.Scopes, " ")))
-	}
-	w.Header().Set(headerChallenge, addParams(line, g.pointer...))
-	http.Error(w, description, status)
+func (g *Guard) refuse(w http.ResponseWriter, status int, code, description string) *transport.Principal {
+	g.challenge(w, code, description, nil)
+	http.Error(w, cmp.Or(description, "a valid bearer token is required"), status)
+	return nil
 }
 
-// pointing wraps w so that the handler's own challenges lead to the metadata too.
-func (g *Guard) pointing(w http.ResponseWriter) http.ResponseWriter {
-	if _, ok := w.(http.Flusher); ok {
-		return &flushingWriter{pointingWriter{w, g}}
-	}
-	return &pointingWriter{w, g}
+// challenge always names the guard's own scopes: some clients ask for exactly
+// what they are told, and would lose those in a step-up.
+func (g *Guard) challenge(w http.ResponseWriter, code, description string, scopes []string) {
+	w.Header().Set(headerChallenge, bearerChallenge("error", code, "error_description", description,
+		"scope", strings.Join(union(g.opts.Scopes, scopes), " "), "resource_metadata", g.metadataURL))
 }
 
-type pointingWriter struct {
+// A stepUpWriter completes the handler's own requests for more scopes.
+type stepUpWriter struct {
 	http.ResponseWriter
 	guard *Guard
 }
 
-func (w *pointingWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func (w *stepUpWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
-func (w *pointingWriter) WriteHeader(status int) {
-	if status == http.StatusUnauthorized || status == http.StatusForbidden {
-		lines := w.Header()[headerChallenge]
-		for i, line := range lines {
-			if c := parseChallenges(line); len(c) == 1 && c[0].scheme == "bearer" && c[0].params["resource_metadata"] == "" {
-				lines[i] = addParams(line, w.guard.pointer...)
-			}
-		}
+func (w *stepUpWriter) WriteHeader(status int) {
+	if c := challengeIn(status, w.Header()); c != nil && c.stepUp {
+		w.guard.challenge(w, "insufficient_scope", c.description, c.scopes)
 	}
 	w.ResponseWriter.WriteHeader(status)
-}
-
-// A flushingWriter keeps http.Flusher for handlers that ask for it by type.
-type flushingWriter struct{ pointingWriter }
-
-func (w *flushingWriter) Flush() { _ = w.FlushError() } // Flusher cannot report it
-
-func (w *flushingWriter) FlushError() error {
-	return http.NewResponseController(w.ResponseWriter).Flush()
 }

@@ -1,16 +1,24 @@
 package auth
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"encoding/json"
 	"fmt"
 	"strings"
+	"sync/atomic"
+	"time"
 
-	"github.com/coreos/go-oidc/v3/oidc"
 	"github.com/go-jose/go-jose/v4"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
-	"github.com/towpath-mcp/towpath/transport"
+)
+
+const (
+	keysMaxAge = 5 * time.Minute
+	// keysPause is the least time between two fetches, whatever tokens arrive.
+	keysPause = 5 * time.Second
 )
 
 // signingAlgs are asymmetric only: with HMAC, a public key would pass for a secret.
@@ -28,48 +36,89 @@ func JWTVerifier(issuer, audience string, opts *VerifierOptions) (Verifier, erro
 	if err != nil {
 		return nil, err
 	}
-	keys := newKeySet(p)
-	config := &oidc.Config{SkipClientIDCheck: true} // provider.principal checks the audience
-	for _, alg := range signingAlgs {
-		config.SupportedSigningAlgs = append(config.SupportedSigningAlgs, string(alg))
+	keys := &keySet{provider: p}
+	keys.latest.Store(&fetchedKeys{})
+	return p.verifier(keys.read), nil
+}
+
+// A keySet holds an issuer's public keys. The one in go-oidc would fetch for
+// every bad token, and keep a removed key until then.
+type keySet struct {
+	*provider
+	latest   atomic.Pointer[fetchedKeys]
+	fetching singleflight.Group
+}
+
+type fetchedKeys struct {
+	keys           []jose.JSONWebKey
+	fetched, tried time.Time
+	failure        error // of the last try
+}
+
+// read returns the claims of a token that one of the issuer's keys signed.
+func (s *keySet) read(ctx context.Context, token string) (claims map[string]any, _ error) {
+	jws, err := jose.ParseSignedCompact(token, signingAlgs)
+	if err != nil {
+		return nil, tokenError("the token is not a JWT that is signed with an accepted algorithm")
 	}
-	return p.cached(func(ctx context.Context, token string) (*transport.Principal, error) {
-		jws, err := jose.ParseSignedCompact(token, signingAlgs)
-		if err != nil {
-			return nil, tokenError("the token is not a JWT that is signed with an accepted algorithm")
+	// This refuses the issuer's other JWTs, such as logout tokens. Many issuers do
+	// not mark access tokens as RFC 9068 asks, so a plain JWT passes.
+	typ, _ := jws.Signatures[0].Header.ExtraHeaders[jose.HeaderType].(string)
+	if typ = strings.TrimPrefix(strings.ToLower(typ), "application/"); typ != "" && typ != "jwt" && typ != "at+jwt" {
+		return nil, tokenError("the token is not an access token")
+	}
+	known := s.latest.Load()
+	payload := known.verify(jws)
+	if payload == nil {
+		// Others wait for this fetch, so it outlives the request that began it.
+		_, _, _ = s.fetching.Do("", func() (any, error) { s.update(context.WithoutCancel(ctx)); return nil, nil })
+		if latest := s.latest.Load(); latest != known {
+			known, payload = latest, latest.verify(jws)
 		}
-		if !mayBeAccessToken(jws.Signatures[0].Header) {
-			return nil, tokenError("the token is not an access token")
-		}
-		payload, err := keys.verify(ctx, jws)
-		if err != nil {
-			return nil, err
-		}
-		jwt, err := oidc.NewVerifier(issuer, signedPayload(payload), config).Verify(ctx, token)
-		if _, ok := errors.AsType[*oidc.TokenExpiredError](err); ok {
-			return nil, errExpired
-		} else if err != nil {
-			return nil, fmt.Errorf("%w: %w", tokenError("the token is from another issuer, malformed or not valid yet"), err)
-		}
-		var claims map[string]any
-		if codec.Unmarshal(payload, &claims) != nil {
-			return nil, tokenError("the token's claims are malformed")
-		}
-		return p.principal(claims, jwt.Expiry)
-	})
+	}
+	switch {
+	case payload == nil:
+		return nil, cmp.Or[error](known.failure, tokenError("the token is not signed by a key of the issuer"))
+	case codec.Unmarshal(payload, &claims) != nil, claimTime(claims["exp"]).IsZero():
+		return nil, tokenError("the token's claims are malformed, or give no expiry")
+	}
+	return claims, nil
 }
 
-// mayBeAccessToken refuses the issuer's other JWTs, such as logout tokens. Many
-// issuers do not mark access tokens as RFC 9068 asks, so a plain JWT passes.
-func mayBeAccessToken(h jose.Header) bool {
-	typ, _ := h.ExtraHeaders[jose.HeaderType].(string)
-	typ = strings.TrimPrefix(strings.ToLower(typ), "application/")
-	return typ == "" || typ == "jwt" || typ == "at+jwt"
+func (k *fetchedKeys) verify(jws *jose.JSONWebSignature) []byte {
+	h := jws.Signatures[0].Header
+	for _, key := range k.keys {
+		fits := cmp.Or(h.KeyID, key.KeyID) == key.KeyID && cmp.Or(key.Algorithm, h.Algorithm) == h.Algorithm
+		if fits && time.Since(k.fetched) < keysMaxAge {
+			if payload, err := jws.Verify(key); err == nil {
+				return payload
+			}
+		}
+	}
+	return nil
 }
 
-// A signedPayload hands go-oidc a payload whose signature is already checked.
-// That check comes first because go-oidc's errors do not tell a bad signature
-// from a provider that is down.
-type signedPayload []byte
-
-func (p signedPayload) VerifySignature(context.Context, string) ([]byte, error) { return p, nil }
+// update fetches the keys, unless it is too soon to ask again.
+func (s *keySet) update(ctx context.Context) {
+	old := s.latest.Load()
+	if time.Since(old.tried) < keysPause {
+		return
+	}
+	var doc struct {
+		Keys []json.RawMessage `json:"keys"`
+	}
+	err := s.fetch(ctx, func(m issuerMetadata) string { return m.KeysURL }, nil, "", &doc)
+	next := &fetchedKeys{fetched: time.Now(), tried: time.Now()}
+	for _, raw := range doc.Keys {
+		// A key of an unknown kind must not spoil the others (RFC 7517, 5).
+		var key jose.JSONWebKey
+		if key.UnmarshalJSON(raw) == nil && key.IsPublic() && key.Use != "enc" {
+			next.keys = append(next.keys, key)
+		}
+	}
+	if err != nil || doc.Keys == nil {
+		next.keys, next.fetched = old.keys, old.fetched
+		next.failure = fmt.Errorf("fetching the keys of %s: %w", s.issuer, cmp.Or(err, errNotJSON))
+	}
+	s.latest.Store(next)
+}

@@ -10,7 +10,6 @@ import (
 	"net/url"
 	"os"
 	"sync"
-	"time"
 
 	"github.com/pkg/browser"
 )
@@ -42,41 +41,32 @@ func OpenBrowser(ctx context.Context, address string) error {
 	}
 }
 
-// A redirectListener receives the user's browser on loopback (RFC 8252).
-type redirectListener struct {
-	net.Listener
-	url *url.URL
-}
-
-// listenForRedirect listens at the configured URL. If that leaves the port open,
-// it prefers the one that was registered before: not every server allows any port.
-func listenForRedirect(ctx context.Context, configured, registered string) (*redirectListener, error) {
-	u, err := url.Parse(cmp.Or(configured, defaultRedirectURL))
-	if err != nil {
-		return nil, err
-	}
+// listen opens the port for the user's browser (RFC 8252), and puts it in the
+// redirect URL. If any port will do, it prefers the one that was registered before.
+func (f *codeFlow) listen(ctx context.Context) (l net.Listener, err error) {
+	u, _ := url.Parse(f.redirectURL) // checked by NewTransport
 	ports := []string{cmp.Or(u.Port(), "0")}
-	if before, err := url.Parse(registered); err == nil && u.Port() == "" && before.Port() != "" {
+	if before, err := url.Parse(f.known.RedirectURL); err == nil && u.Port() == "" {
 		ports = []string{before.Port(), "0"}
 	}
 	for _, port := range ports {
-		var l net.Listener
 		if l, err = new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(u.Hostname(), port)); err == nil {
 			_, port, _ = net.SplitHostPort(l.Addr().String())
 			u.Host = net.JoinHostPort(u.Hostname(), port)
-			return &redirectListener{l, u}, nil
+			f.redirectURL = u.String()
+			break
 		}
 	}
-	return nil, fmt.Errorf("listening at UserSignIn.RedirectURL: %w", err)
+	return l, err
 }
 
-// wait opens authURL and returns the URL that the browser comes back to.
-func (l *redirectListener) wait(ctx context.Context, open func(context.Context, string) error, authURL string, flow *codeFlow) (string, error) {
+// await opens authURL and returns the URL that the browser comes back to.
+func (f *codeFlow) await(ctx context.Context, l net.Listener, open func(context.Context, string) error, authURL string) (string, error) {
 	if open == nil {
 		open = OpenBrowser
 	}
 	redirected := make(chan string, 1)
-	server := &http.Server{Handler: l.handler(flow, redirected), ReadHeaderTimeout: fetchTimeout}
+	server := &http.Server{Handler: f.landingPage(redirected), ReadTimeout: fetchTimeout, WriteTimeout: fetchTimeout}
 	ctx, cancel := context.WithCancelCause(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -96,28 +86,24 @@ func (l *redirectListener) wait(ctx context.Context, open func(context.Context, 
 	}
 }
 
-func (l *redirectListener) handler(flow *codeFlow, redirected chan<- string) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+func (f *codeFlow) landingPage(redirected chan<- string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
 		// Any page or program can reach this port. Its requests must not end the sign-in.
-		if r.URL.Path != cmp.Or(l.url.Path, "/") || !flow.answers(r.URL.Query()) {
+		if !f.answers(r.URL.Query()) {
 			http.Error(w, "This is not the sign-in that the application is waiting for.", http.StatusBadRequest)
 			return
 		}
 		page := "You are signed in. You can close this window.\n"
-		if _, err := flow.code(r.URL.String()); err != nil {
+		if _, err := f.code(r.URL.String()); err != nil {
 			page = "The sign-in failed. The application will tell you why.\n"
 		}
 		// The whole page leaves before the server is closed.
-		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 		w.Header().Set("Content-Length", fmt.Sprint(len(page)))
-		w.Header().Set("Cache-Control", "no-store")
-		control := http.NewResponseController(w)
-		_ = control.SetWriteDeadline(time.Now().Add(fetchTimeout))
 		_, _ = io.WriteString(w, page) // the code is good even if the browser has gone
-		_ = control.Flush()
+		_ = http.NewResponseController(w).Flush()
 		select {
 		case redirected <- r.URL.String():
 		default: // a reload
 		}
-	})
+	}
 }

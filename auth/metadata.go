@@ -1,13 +1,12 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
-
-	"github.com/towpath-mcp/towpath/internal/codec"
+	"slices"
 )
 
 const (
@@ -22,12 +21,11 @@ type resourceMetadata struct {
 	Issuers       []string `json:"authorization_servers"`
 	Scopes        []string `json:"scopes_supported,omitempty"`
 	BearerMethods []string `json:"bearer_methods_supported,omitempty"`
-	Name          string   `json:"resource_name,omitempty"`
 	DPoPAlgs      []string `json:"dpop_signing_alg_values_supported,omitempty"`
 	DPoPRequired  bool     `json:"dpop_bound_access_tokens_required,omitempty"`
 }
 
-func (m *resourceMetadata) complete() bool { return m.Resource != "" }
+func (m resourceMetadata) complete() bool { return m.Resource != "" }
 
 // issuerMetadata describes an authorization server (RFC 8414).
 type issuerMetadata struct {
@@ -47,75 +45,47 @@ type issuerMetadata struct {
 	ReadsClientIDURLs bool     `json:"client_id_metadata_document_supported"`
 }
 
-func (m *issuerMetadata) complete() bool { return m.Issuer != "" }
+func (m issuerMetadata) complete() bool { return m.Issuer != "" }
 
-// findDocument returns the first document that the URLs give.
-func findDocument[T any, P interface {
-	*T
-	complete() bool
-}](ctx context.Context, client *http.Client, urls []string) (P, error) {
-	var failure DiscoveryError
-	for _, address := range urls {
-		doc := P(new(T))
-		err := getJSON(ctx, client, address, doc)
+// errUnpublished means that a document does not exist, and not merely that it
+// could not be fetched just now.
+var errUnpublished = errors.New("no OAuth metadata is published")
+
+// findDocument returns the first document that the URLs give. Its error lists them all.
+func findDocument[T interface{ complete() bool }](ctx context.Context, base http.RoundTripper, urls ...string) (T, error) {
+	summary, tried := errUnpublished, []error{}
+	for _, address := range slices.Compact(urls) {
+		var doc T
+		err := fetchJSON(ctx, base, address, nil, "", &doc)
 		if err == nil && doc.complete() {
 			return doc, nil
 		}
-		if err == nil {
-			err = errNotJSON
+		err = cmp.Or(err, errNotJSON)
+		if _, absent := refused(err); !absent && !errors.Is(err, errNotJSON) {
+			summary = errors.New("the OAuth metadata cannot be fetched")
 		}
-		failure.Tried, failure.Errs = append(failure.Tried, address), append(failure.Errs, err)
+		tried = append(tried, fmt.Errorf("%.300q: %w", address, err))
 	}
-	return nil, &failure
-}
-
-// unpublished returns err as a DiscoveryError if it says that the document
-// does not exist, and not merely that it could not be fetched just now.
-func unpublished(err error) (*DiscoveryError, bool) {
-	failure, ok := errors.AsType[*DiscoveryError](err)
-	if !ok {
-		return nil, false
-	}
-	for _, err := range failure.Errs {
-		e, ok := errors.AsType[*statusError](err)
-		gone := ok && e.status < 500 && e.status != http.StatusTooManyRequests && e.status != http.StatusRequestTimeout
-		if !gone && !errors.Is(err, errNotJSON) {
-			return nil, false
-		}
-	}
-	return failure, true
-}
-
-// issuerMetadataURLs lists where an issuer's metadata may be, in the specification's order.
-func issuerMetadataURLs(issuer *url.URL) []string {
-	root, path := origin(issuer), basePath(issuer)
-	urls := []string{root + oauthWellKnown + path, root + openIDWellKnown + path}
-	if path != "" {
-		urls = append(urls, root+path+openIDWellKnown)
-	}
-	return urls
+	return *new(T), fmt.Errorf("%w; tried:\n%w", summary, errors.Join(tried...))
 }
 
 // discoverIssuer fetches the metadata of the authorization server at address,
-// which must call itself want.
-func discoverIssuer(ctx context.Context, client *http.Client, address, want string) (*issuerMetadata, error) {
+// which must call itself want. The order is the specification's.
+func discoverIssuer(ctx context.Context, base http.RoundTripper, address, want string) (meta issuerMetadata, err error) {
 	u, err := parseSecureURL(address)
 	if err != nil {
-		return nil, fmt.Errorf("the issuer: %w", err)
+		return meta, fmt.Errorf("the issuer: %w", err)
 	}
-	meta, err := findDocument[issuerMetadata](ctx, client, issuerMetadataURLs(u))
-	if err != nil {
-		return nil, err
+	root, path := origin(u), basePath(u)
+	meta, err = findDocument[issuerMetadata](ctx, base, root+oauthWellKnown+path, root+openIDWellKnown+path, root+path+openIDWellKnown)
+	if err == nil && meta.Issuer != want {
+		err = issuerError(meta.Issuer, want)
 	}
-	if meta.Issuer != want {
-		return nil, &IssuerError{Want: want, Got: meta.Issuer}
-	}
-	return meta, nil
+	return meta, err
 }
 
 // documentHandler serves a JSON document that anyone, in any origin, may read.
-func documentHandler(doc any) http.Handler {
-	body := codec.MustMarshal(doc)
+func documentHandler(body []byte) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		h := w.Header()
 		h.Set("Access-Control-Allow-Origin", "*")

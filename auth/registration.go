@@ -1,7 +1,6 @@
 package auth
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto"
@@ -10,6 +9,8 @@ import (
 	"net/http"
 	"slices"
 	"time"
+
+	"github.com/go-jose/go-jose/v4/cryptosigner"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
 )
@@ -45,6 +46,8 @@ func (c *Client) check() error {
 		return errors.New("Client.Secret needs Client.ID, and excludes Client.Key")
 	case c.Key != nil && c.ID == "" && c.MetadataURL == "":
 		return errors.New("Client.Key needs Client.ID or Client.MetadataURL")
+	case c.Key != nil && len(cryptosigner.Opaque(c.Key).Algs()) == 0:
+		return errors.New("Client.Key is not an RSA, ECDSA or Ed25519 key")
 	case c.MetadataURL != "":
 		return checkClientIDURL(c.MetadataURL)
 	}
@@ -52,7 +55,7 @@ func (c *Client) check() error {
 }
 
 func checkClientIDURL(address string) error {
-	if u, err := parseURL(address); err != nil || u.Scheme != "https" || basePath(u) == "" {
+	if u, err := parseSecureURL(address); err != nil || u.Scheme != "https" || basePath(u) == "" {
 		return errors.New("the URL of a client's metadata must be https and have a path")
 	}
 	return nil
@@ -70,32 +73,23 @@ type ClientMetadata struct {
 	LogoURI      string   `json:"logo_uri,omitempty"`
 	// JWKSURI publishes the public half of Client.Key, if there is one.
 	JWKSURI string `json:"jwks_uri,omitempty"`
-	// GrantTypes defaults to authorization_code and refresh_token.
-	GrantTypes []string `json:"grant_types"`
 }
 
-// clientDocument is ClientMetadata with what follows from it (RFC 7591).
-type clientDocument struct {
-	ClientMetadata
-	ResponseTypes   []string `json:"response_types"`
-	AuthMethod      string   `json:"token_endpoint_auth_method"`
-	ApplicationType string   `json:"application_type"`
-}
-
-func (m ClientMetadata) document(authMethod string) clientDocument {
-	doc := clientDocument{ClientMetadata: m, AuthMethod: authMethod, ApplicationType: "web"}
-	if len(m.GrantTypes) == 0 {
-		doc.GrantTypes = []string{grantCode, grantRefresh}
-	}
-	if slices.Contains(doc.GrantTypes, grantCode) {
-		doc.ResponseTypes = []string{"code"}
-	}
+// document encodes m with what follows from it (RFC 7591).
+func (m ClientMetadata) document(authMethod string, grants ...string) []byte {
+	kind := "web"
 	for _, redirect := range m.RedirectURIs {
-		if u, err := parseURL(redirect); err != nil || hostZone(u.Hostname()) == zoneLoopback {
-			doc.ApplicationType = "native" // loopback, or a scheme of the application's own
+		if u, err := parseSecureURL(redirect); err != nil || hostZone(u.Hostname()) == zoneLoopback {
+			kind = "native" // loopback, or a scheme of the application's own
 		}
 	}
-	return doc
+	return codec.MustMarshal(struct {
+		ClientMetadata
+		GrantTypes      []string `json:"grant_types"`
+		ResponseTypes   []string `json:"response_types"`
+		AuthMethod      string   `json:"token_endpoint_auth_method"`
+		ApplicationType string   `json:"application_type"`
+	}{m, grants, []string{"code"}, authMethod, kind})
 }
 
 // ClientMetadataHandler serves m as a Client ID Metadata Document. Mount it at
@@ -107,10 +101,11 @@ func ClientMetadataHandler(m ClientMetadata) (http.Handler, error) {
 	if m.Name == "" || len(m.RedirectURIs) == 0 {
 		return nil, errors.New("auth: ClientMetadata needs a Name and RedirectURIs")
 	}
+	method := authNone
 	if m.JWKSURI != "" {
-		return documentHandler(m.document(authJWT)), nil
+		method = authJWT
 	}
-	return documentHandler(m.document(authNone)), nil
+	return documentHandler(m.document(method, grantCode, grantRefresh)), nil
 }
 
 // A registration is the client id that a grant was made to. All else is set only
@@ -123,8 +118,6 @@ type registration struct {
 	RedirectURL  string `json:"redirect_uri,omitempty"`
 }
 
-func (r registration) dynamic() bool { return r.RedirectURL != "" }
-
 // configured returns the identity that needs no registration, if there is one.
 func (a *authority) configured() (registration, error) {
 	switch {
@@ -136,53 +129,28 @@ func (a *authority) configured() (registration, error) {
 	return registration{}, fmt.Errorf("%w at %.300q; register it there, and set Client.ID and TransportOptions.Issuer", ErrNotRegistered, a.Issuer)
 }
 
-// identify returns the identity under which to sign in. known is an earlier registration.
+// identify returns the identity under which to sign in: the configured one, the
+// known one, or a new one. That names no scopes, which would limit later step-ups.
 func (a *authority) identify(ctx context.Context, redirectURL string, known registration) (registration, error) {
-	reg, err := a.configured()
-	if err == nil || a.RegistrationURL == "" {
-		return reg, err
+	reg, unregistered := a.configured()
+	if unregistered == nil || a.RegistrationURL == "" {
+		return reg, unregistered
 	}
 	if known.RedirectURL == redirectURL && (known.SecretExpiry == 0 || time.Now().Unix() < known.SecretExpiry) {
 		return known, nil
 	}
-	reg, failure := a.register(ctx, redirectURL)
-	if failure == nil {
-		return reg, nil
+	grants := []string{grantCode}
+	if len(a.GrantTypes) == 0 || slices.Contains(a.GrantTypes, grantRefresh) {
+		grants = append(grants, grantRefresh)
 	}
-	if _, refused := errors.AsType[*OAuthError](failure); refused {
-		failure = fmt.Errorf("%w: %w", err, failure)
-	}
-	return reg, errors.Join(a.guessed, fmt.Errorf("registering at %.300q: %w", a.RegistrationURL, failure))
-}
-
-// register performs dynamic client registration. It names no scopes, which would
-// limit later step-ups.
-func (a *authority) register(ctx context.Context, redirectURL string) (registration, error) {
 	m := ClientMetadata{Name: cmp.Or(a.client.Name, "MCP client"), RedirectURIs: []string{redirectURL}}
-	if len(a.GrantTypes) > 0 && !slices.Contains(a.GrantTypes, grantRefresh) {
-		m.GrantTypes = []string{grantCode}
-	}
-	body := codec.MustMarshal(m.document(firstSupported(a.AuthMethods, authNone, authBasic, authPost)))
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, a.RegistrationURL, bytes.NewReader(body))
-	if err != nil {
-		return registration{}, err
-	}
-	req.Header.Set("Content-Type", "application/json")
-	var reg registration
-	err = doJSON(newClient(a.fence, fetchTimeout), req, &reg)
-	if e, ok := errors.AsType[*statusError](err); ok {
-		var refusal struct {
-			Code        string `json:"error"`
-			Description string `json:"error_description"`
-		}
-		_ = codec.Unmarshal(e.body, &refusal) // the status alone will do
-		return reg, &OAuthError{Status: e.status, Code: refusal.Code, Description: refusal.Description}
-	}
-	if err == nil && reg.ID == "" {
-		err = errNotJSON
+	body := m.document(firstSupported(a.AuthMethods, authNone, authBasic, authPost), grants...)
+	err := fetchJSON(ctx, a.fence, a.RegistrationURL, http.Header{"Content-Type": {"application/json"}}, string(body), &reg)
+	if err != nil || reg.ID == "" {
+		return reg, fmt.Errorf("%w; dynamic registration failed: %w", unregistered, errors.Join(cmp.Or(err, errNotJSON), a.guessed))
 	}
 	reg.RedirectURL = redirectURL
-	return reg, err
+	return reg, nil
 }
 
 // firstSupported returns the first of ours that a server lists, or else our first.

@@ -41,7 +41,7 @@ type UserSignIn struct {
 	Timeout time.Duration
 }
 
-func (UserSignIn) needsUser() bool { return true }
+func (UserSignIn) needsUser() {}
 
 func (s UserSignIn) check(*TransportOptions) error {
 	u, err := url.Parse(s.RedirectURL)
@@ -50,10 +50,8 @@ func (s UserSignIn) check(*TransportOptions) error {
 		return nil
 	case err != nil || !u.IsAbs() || u.Fragment != "":
 		return errors.New("UserSignIn.RedirectURL must be an absolute URL without a fragment")
-	case s.Prompt == nil && u.Scheme != "http":
-		return errors.New("UserSignIn.RedirectURL must be an http URL on loopback, unless there is a Prompt")
-	case u.Scheme == "http":
-		return checkScheme(u)
+	case u.Scheme == "http" && hostZone(u.Hostname()) != zoneLoopback, u.Scheme != "http" && s.Prompt == nil:
+		return errors.New("UserSignIn.RedirectURL must be http on loopback or, with a Prompt, of another scheme")
 	}
 	return nil
 }
@@ -65,19 +63,18 @@ func (s UserSignIn) run(ctx context.Context, r *grantRequest) (*record, error) {
 	if !slices.Contains(r.PKCEMethods, "S256") {
 		return nil, errors.New("the authorization server does not declare PKCE with S256, which MCP requires")
 	}
-	if err := r.fence.check(r.AuthorizationURL); err != nil {
+	if err := r.fence.check(ctx, r.AuthorizationURL); err != nil {
 		return nil, fmt.Errorf("the authorization endpoint: %w", err)
 	}
-	flow := &codeFlow{grantRequest: r, redirectURL: s.RedirectURL, state: rand.Text(), verifier: oauth2.GenerateVerifier()}
+	flow := &codeFlow{grantRequest: r, redirectURL: cmp.Or(s.RedirectURL, defaultRedirectURL), state: rand.Text(), verifier: oauth2.GenerateVerifier()}
 	prompt := s.Prompt
 	if prompt == nil {
-		l, err := listenForRedirect(ctx, s.RedirectURL, r.known.RedirectURL)
+		l, err := flow.listen(ctx)
 		if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("listening at UserSignIn.RedirectURL: %w", err)
 		}
 		defer l.Close()
-		flow.redirectURL = l.url.String()
-		prompt = func(ctx context.Context, authURL string) (string, error) { return l.wait(ctx, s.Open, authURL, flow) }
+		prompt = func(ctx context.Context, authURL string) (string, error) { return flow.await(ctx, l, s.Open, authURL) }
 	}
 	client, err := r.identify(ctx, flow.redirectURL, r.known)
 	if err != nil {
@@ -97,7 +94,7 @@ func (s UserSignIn) run(ctx context.Context, r *grantRequest) (*record, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The user has done their part, so finish even if no request waits any more.
+	// The user has done their part, so finish even if the program is closing.
 	return r.issue(context.WithoutCancel(ctx), record{Client: client, Scopes: r.scopes}, url.Values{
 		"grant_type": {grantCode}, "code": {code}, "code_verifier": {flow.verifier}, "redirect_uri": {flow.redirectURL},
 	})
@@ -140,9 +137,9 @@ func (f *codeFlow) code(redirected string) (string, error) {
 		return "", errors.New("the redirect repeats a parameter")
 	// Before anything else, errors too, is believed (RFC 9207).
 	case (f.SendsIssuer || query.Has("iss")) && query.Get("iss") != f.Issuer:
-		return "", fmt.Errorf("in the answer to the sign-in, %w", &IssuerError{Want: f.Issuer, Got: query.Get("iss")})
+		return "", fmt.Errorf("in the answer to the sign-in, %w", issuerError(query.Get("iss"), f.Issuer))
 	case query.Has("error"):
-		return "", &OAuthError{Code: query.Get("error"), Description: query.Get("error_description")}
+		return "", fmt.Errorf("the sign-in was %w", &OAuthError{Code: query.Get("error"), Description: query.Get("error_description")})
 	case query.Get("code") == "":
 		return "", errors.New("the redirect carries no authorization code")
 	}

@@ -1,11 +1,10 @@
 package auth
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
@@ -15,51 +14,22 @@ import (
 
 // A StoreKey names one record of a [Store].
 type StoreKey struct {
-	// Issuer is empty in the one record per MCP server that says which issuer
-	// and resource that server last used.
-	Issuer   string
-	Resource string
-	ClientID string // empty unless the client is pre-registered
+	Server           string // the MCP server's URL, without the query
+	Issuer, Resource string // as that server names them
+	ClientID         string // Client.ID or Client.MetadataURL, if there is one
 }
 
 // A Store keeps one user's tokens between runs. Records are opaque and secret.
 // A host with several users needs a Store, and a [Transport], for each.
 type Store interface {
-	// Load returns the record, or nil if there is none.
-	Load(ctx context.Context, key StoreKey) ([]byte, error)
-	// Update replaces the record with what change returns; nil deletes it. If
-	// change fails, the record stays and Update returns that error.
+	// Update replaces the record, which is nil at first, with what change returns.
+	// If change fails, the record stays and Update returns that error.
 	//
 	// change is called once, while no other Update of the key runs in any
 	// process. It may spend a refresh token, which can be done only once.
 	Update(ctx context.Context, key StoreKey, change func(old []byte) ([]byte, error)) error
-}
-
-// memoryStore is a Transport's own store. It keeps only the latest issuer's
-// record, and needs no lock since a Transport makes one change at a time.
-type memoryStore struct {
-	last atomic.Pointer[memoryRecord]
-}
-
-type memoryRecord struct {
-	key  StoreKey
-	data []byte
-}
-
-func (s *memoryStore) Load(_ context.Context, key StoreKey) ([]byte, error) {
-	if last := s.last.Load(); last != nil && last.key == key {
-		return last.data, nil
-	}
-	return nil, nil
-}
-
-func (s *memoryStore) Update(ctx context.Context, key StoreKey, change func([]byte) ([]byte, error)) error {
-	old, _ := s.Load(ctx, key)
-	data, err := change(old)
-	if err == nil && key.Issuer != "" && !bytes.Equal(old, data) {
-		s.last.Store(&memoryRecord{key, data})
-	}
-	return err
+	// Forget deletes all records of a server.
+	Forget(ctx context.Context, server string) error
 }
 
 const recordVersion = 1
@@ -75,45 +45,41 @@ type record struct {
 	Scopes       []string         `json:"scopes,omitempty"`
 	AccessToken  string           `json:"access_token,omitempty"`
 	RefreshToken string           `json:"refresh_token,omitempty"`
-	RenewAt      time.Time        `json:"renew_at,omitzero"` // shortly before Expiry
-	Expiry       time.Time        `json:"expiry,omitzero"`
+	RenewAt      time.Time        `json:"renew_at,omitzero"` // shortly before the access token expires
 	DPoPKey      *jose.JSONWebKey `json:"dpop_key,omitempty"`
 	DPoPBound    bool             `json:"dpop_bound,omitempty"` // the access token needs a proof
 }
 
 func passed(t time.Time) bool { return !t.IsZero() && !time.Now().Before(t) }
 
-func (r *record) encode() []byte {
-	stamped := *r
-	stamped.Version = recordVersion
-	return codec.MustMarshal(&stamped)
-}
-
-// decodeRecord returns an empty record for no data.
-func decodeRecord(data []byte) (*record, error) {
-	var r record
-	if data == nil {
-		return &r, nil
+// update lets change replace the record that belongs to a; nil leaves it as it is.
+// Without a store, the current credential is the only record.
+//
+// It does not end with the Transport: a refresh token or a code that is on its
+// way is spent, and what comes back must be saved.
+func (t *Transport) update(a *authority, change func(context.Context, *record) (*record, error)) error {
+	ctx, cancel := context.WithTimeout(context.Background(), 4*fetchTimeout) // others' refreshes, and our own
+	defer cancel()
+	held := &record{Version: recordVersion}
+	if t.opts.Store == nil {
+		if current := t.current.Load(); current.Issuer == a.Issuer && current.Resource == a.resource {
+			held = current.record
+		}
+		_, err := change(ctx, held)
+		return err
 	}
-	err := codec.Unmarshal(data, &r)
-	switch {
-	case r.Version > recordVersion:
-		return nil, fmt.Errorf("the stored token has format version %d, and this program reads %d", r.Version, recordVersion)
-	case err != nil, r.Version != recordVersion, r.DPoPBound && r.DPoPKey == nil:
-		return nil, errors.New("the stored token is damaged; sign out to remove it") // err may quote secrets
-	}
-	return &r, nil
-}
-
-func loadRecord(ctx context.Context, store Store, key StoreKey) (*record, error) {
-	data, err := store.Load(ctx, key)
-	if err != nil {
-		return nil, err
-	}
-	return decodeRecord(data)
-}
-
-// putRecord overwrites a record; nil data deletes it.
-func putRecord(ctx context.Context, store Store, key StoreKey, data []byte) error {
-	return store.Update(ctx, key, func([]byte) ([]byte, error) { return data, nil })
+	key := StoreKey{bareURL(t.server), a.Issuer, a.resource, cmp.Or(a.client.ID, a.client.MetadataURL)}
+	return t.opts.Store.Update(ctx, key, func(old []byte) ([]byte, error) {
+		switch damaged := old != nil && codec.Unmarshal(old, held) != nil; { // that error may quote secrets
+		case held.Version != recordVersion:
+			return nil, fmt.Errorf("the stored token has format version %d, and this program reads %d", held.Version, recordVersion)
+		case damaged, held.DPoPBound && held.DPoPKey == nil:
+			return nil, errors.New("the stored token is damaged; sign out to remove it")
+		}
+		next, err := change(ctx, held)
+		if next == nil {
+			return old, err
+		}
+		return codec.Marshal(next)
+	})
 }

@@ -3,11 +3,12 @@ package auth
 import (
 	"cmp"
 	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
-	"net/http"
 	"net/url"
 	"strings"
 	"time"
@@ -31,46 +32,39 @@ const (
 	assertionLife = 2 * time.Minute
 )
 
-// refresh trades the record's refresh token for a new record.
-func (a *authority) refresh(ctx context.Context, old *record) (*record, error) {
-	return a.issue(ctx, *old, url.Values{"grant_type": {grantRefresh}, "refresh_token": {old.RefreshToken}})
-}
-
 // issue redeems a grant, and returns rec with the tokens that it brought.
-func (a *authority) issue(ctx context.Context, rec record, form url.Values) (_ *record, err error) {
+func (a *authority) issue(ctx context.Context, rec record, form url.Values) (*record, error) {
 	if a.dpop && rec.DPoPKey == nil {
-		if rec.DPoPKey, err = newDPoPKey(); err != nil {
+		// It is stored with the tokens, since the refresh token is bound to it too.
+		key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+		if err != nil {
 			return nil, err
 		}
+		rec.DPoPKey = &jose.JSONWebKey{Key: key}
 	}
 	form.Set("resource", a.resource)
 	token, err := a.requestToken(ctx, rec.Client, rec.DPoPKey, form)
 	if err != nil {
-		return nil, errors.Join(a.guessed, err)
+		return nil, fmt.Errorf("asking %.300q for a token: %w", a.TokenURL, errors.Join(err, a.guessed))
 	}
 	rec.DPoPBound = rec.DPoPKey != nil && strings.EqualFold(token.TokenType, "DPoP")
 	if !rec.DPoPBound && token.Type() != "Bearer" {
 		return nil, fmt.Errorf("the authorization server issued a token of the unknown type %.40q", token.TokenType)
 	}
 	granted, _ := token.Extra("scope").(string)
-	rec.Issuer, rec.Resource = a.Issuer, a.resource
+	rec.Version, rec.Issuer, rec.Resource = recordVersion, a.Issuer, a.resource
 	rec.Scopes = union(rec.Scopes, strings.Fields(granted))
 	rec.AccessToken, rec.RefreshToken = token.AccessToken, cmp.Or(token.RefreshToken, rec.RefreshToken)
-	// By the wall clock, which goes on while a laptop sleeps.
-	rec.Expiry, rec.RenewAt = token.Expiry.Round(0), time.Time{}
-	if !rec.Expiry.IsZero() {
-		rec.RenewAt = rec.Expiry.Add(-min(renewalLead, time.Until(rec.Expiry)/4))
+	if rec.RenewAt = token.Expiry.Round(0); !rec.RenewAt.IsZero() { // by the wall clock, which goes on while a laptop sleeps
+		rec.RenewAt = rec.RenewAt.Add(-min(renewalLead, time.Until(token.Expiry)/4))
 	}
 	return &rec, nil
 }
 
 // requestToken sends one grant to the token endpoint, with a DPoP proof if there is a key.
 func (a *authority) requestToken(ctx context.Context, reg registration, key *jose.JSONWebKey, form url.Values) (*oauth2.Token, error) {
-	if a.TokenURL == "" {
-		return nil, errors.New("the authorization server's metadata has no token_endpoint")
-	}
 	prover := &provingTransport{base: a.fence, key: key}
-	ctx = context.WithValue(ctx, oauth2.HTTPClient, newClient(prover, fetchTimeout))
+	ctx = context.WithValue(ctx, oauth2.HTTPClient, newClient(prover))
 	for {
 		// Anew each time, since a client assertion is good for one request.
 		config, err := a.tokenConfig(reg, form)
@@ -91,11 +85,7 @@ func (a *authority) requestToken(ctx context.Context, reg registration, key *jos
 		for _, name := range []string{"refresh_token", "code", "code_verifier", "assertion", "client_assertion", "subject_token"} {
 			secrets = append(secrets, config.EndpointParams.Get(name))
 		}
-		return nil, &OAuthError{
-			Status:      refusal.Response.StatusCode,
-			Code:        refusal.ErrorCode,
-			Description: redact(refusal.ErrorDescription, secrets...),
-		}
+		return nil, &OAuthError{refusal.Response.StatusCode, refusal.ErrorCode, redact(refusal.ErrorDescription, secrets...)}
 	}
 }
 
@@ -105,12 +95,8 @@ func (a *authority) tokenConfig(reg registration, form url.Values) (*clientcrede
 	config := &clientcredentials.Config{
 		ClientID: reg.ID, TokenURL: a.TokenURL, EndpointParams: maps.Clone(form), AuthStyle: oauth2.AuthStyleInParams,
 	}
-	secret := reg.Secret
-	if reg.ID == a.client.ID {
-		secret = a.client.Secret
-	}
-	switch {
-	case a.client.Key != nil && !reg.dynamic():
+	switch secret := cmp.Or(reg.Secret, a.client.Secret); {
+	case a.client.Key != nil && reg.RedirectURL == "":
 		assertion, err := a.clientAssertion(reg.ID)
 		if err != nil {
 			return nil, fmt.Errorf("signing with Client.Key: %w", err)
@@ -131,39 +117,18 @@ func (a *authority) tokenConfig(reg registration, form url.Values) (*clientcrede
 // clientAssertion signs the JWT of private_key_jwt (RFC 7523). Its audience is the
 // issuer: a token endpoint is only the metadata's word, and could be another server's.
 func (a *authority) clientAssertion(clientID string) (string, error) {
-	key := cryptosigner.Opaque(a.client.Key)
-	if len(key.Algs()) == 0 {
-		return "", jose.ErrUnsupportedKeyType
-	}
-	opts := new(jose.SignerOptions)
-	if a.client.KeyID != "" {
-		opts.WithHeader("kid", a.client.KeyID)
-	}
-	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: firstSupported(a.AuthAlgs, key.Algs()...), Key: key}, opts)
+	key, now := cryptosigner.Opaque(a.client.Key), time.Now()
+	alg := firstSupported(a.AuthAlgs, key.Algs()...)
+	return signJWT(alg, jose.JSONWebKey{Key: key, KeyID: a.client.KeyID}, nil, jwt.Claims{
+		Issuer: clientID, Subject: clientID, Audience: jwt.Audience{a.Issuer}, ID: rand.Text(),
+		IssuedAt: jwt.NewNumericDate(now), Expiry: jwt.NewNumericDate(now.Add(assertionLife)),
+	})
+}
+
+func signJWT(alg jose.SignatureAlgorithm, key any, opts *jose.SignerOptions, claims any) (string, error) {
+	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: alg, Key: key}, opts)
 	if err != nil {
 		return "", err
 	}
-	now := time.Now()
-	return jwt.Signed(signer).Claims(jwt.Claims{
-		Issuer: clientID, Subject: clientID, Audience: jwt.Audience{a.Issuer}, ID: rand.Text(),
-		IssuedAt: jwt.NewNumericDate(now), Expiry: jwt.NewNumericDate(now.Add(assertionLife)),
-	}).Serialize()
-}
-
-// A provingTransport adds a DPoP proof to token requests, if it has a key.
-type provingTransport struct {
-	base  http.RoundTripper
-	key   *jose.JSONWebKey
-	nonce string
-}
-
-func (t *provingTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	if t.key != nil {
-		req = req.Clone(req.Context())
-		if err := addProof(req, t.key, t.nonce, ""); err != nil {
-			req.Body.Close()
-			return nil, err
-		}
-	}
-	return t.base.RoundTrip(req)
+	return jwt.Signed(signer).Claims(claims).Serialize()
 }

@@ -4,23 +4,14 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
+	"net/url"
 	"strings"
-	"time"
-
-	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/towpath-mcp/towpath/transport"
-)
-
-const (
-	defaultCacheSize = 4096
-	defaultCacheTTL  = 30 * time.Second
-	// providerTimeout is short, since a caller's request waits for the provider.
-	providerTimeout = 10 * time.Second
 )
 
 // A Verifier tells whom an access token stands for. It must refuse tokens that
@@ -28,6 +19,9 @@ const (
 // ClientID. An error that wraps [ErrInvalidToken] becomes a 401. Any other error
 // means that the token could not be judged, and becomes a 503.
 type Verifier func(ctx context.Context, token string) (*transport.Principal, error)
+
+// ErrInvalidToken is what a [Verifier] wraps to refuse a token.
+var ErrInvalidToken = errors.New("invalid token")
 
 // A tokenError refuses a token, for a reason that its bearer may be told.
 type tokenError string
@@ -52,135 +46,31 @@ func StaticVerifier(tokens map[string]transport.Principal) Verifier {
 	}
 }
 
-// VerifierOptions configures [JWTVerifier] and [IntrospectionVerifier].
-type VerifierOptions struct {
-	// URL is the issuer's key set or introspection endpoint. By default it is
-	// read from the issuer's metadata.
-	URL string
-	// Base reaches the issuer. The default is [http.DefaultTransport].
-	Base http.RoundTripper
-	// CacheTTL is how long a verified token is accepted without another check,
-	// though never past its expiry. The default is 30 s; negative turns the cache off.
-	CacheTTL time.Duration
-	// CacheSize is how many verified tokens are remembered. The default is 4096.
-	CacheSize int
-}
-
-// A provider is the issuer whose tokens a verifier accepts.
-type provider struct {
-	issuer   string
-	audience string
-	opts     VerifierOptions
-	client   *http.Client
-}
-
-func newProvider(issuer, audience string, opts *VerifierOptions) (*provider, error) {
-	p := &provider{issuer: issuer, audience: audience}
-	if opts != nil {
-		p.opts = *opts
-	}
-	p.client = newClient(p.opts.Base, providerTimeout)
-	if issuer == "" || audience == "" {
-		return nil, errors.New("auth: a verifier needs an issuer and an audience")
-	}
-	if p.opts.URL != "" {
-		// The operator's own word, so plain http inside a cluster is allowed.
-		if _, err := parseURL(p.opts.URL); err != nil {
-			return nil, fmt.Errorf("auth: VerifierOptions.URL: %w", err)
-		}
-	} else if _, err := parseSecureURL(issuer); err != nil {
-		return nil, fmt.Errorf("auth: the issuer: %w", err)
-	}
-	return p, nil
-}
-
-// endpoint returns the configured URL, or else the one that pick takes from the metadata.
-func (p *provider) endpoint(ctx context.Context, pick func(*issuerMetadata) string) (string, error) {
-	if p.opts.URL != "" {
-		return p.opts.URL, nil
-	}
-	meta, err := discoverIssuer(ctx, p.client, p.issuer, p.issuer)
+// IntrospectionVerifier asks the issuer about each token (RFC 7662), as the
+// client with the given id and secret. It accepts a token that is active and
+// for the audience. A revoked token stops working within the cache's TTL.
+func IntrospectionVerifier(issuer, audience, clientID, clientSecret string, opts *VerifierOptions) (Verifier, error) {
+	p, err := newProvider(issuer, audience, opts)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	if _, err := parseSecureURL(pick(meta)); err != nil {
-		return "", fmt.Errorf("the issuer's metadata has no usable endpoint; set VerifierOptions.URL: %w", err)
-	}
-	return pick(meta), nil
-}
-
-// principal reads the claims of a token that is known to be the issuer's.
-func (p *provider) principal(claims map[string]any, expiry time.Time) (*transport.Principal, error) {
-	// Issuers and clients differ on the slash after a bare host.
-	isOurs := func(aud string) bool { return strings.TrimSuffix(aud, "/") == strings.TrimSuffix(p.audience, "/") }
-	if !slices.ContainsFunc(claimList(claims["aud"]), isOurs) {
-		return nil, tokenError("the token is for another audience")
-	}
-	if claims["cnf"] != nil {
-		// Taking it as a bearer token would undo the binding (RFC 9449, 7.2).
-		return nil, tokenError("the token is bound to a key, and this server takes only bearer tokens")
-	}
-	text := func(name string) string { s, _ := claims[name].(string); return s }
-	who := &transport.Principal{
-		Issuer:   p.issuer,
-		Subject:  text("sub"),
-		ClientID: cmp.Or(text("client_id"), text("azp"), text("cid")), // RFC 9068, OpenID Connect, Okta
-		Expiry:   expiry,
-		Claims:   claims,
-	}
-	for _, scopes := range append(claimList(claims["scope"]), claimList(claims["scp"])...) {
-		who.Scopes = append(who.Scopes, strings.Fields(scopes)...)
-	}
-	if who.Subject == "" && who.ClientID == "" {
-		return nil, tokenError("the token names neither a subject nor a client")
-	}
-	return who, nil
-}
-
-// claimList reads a claim that is a string or an array of strings.
-func claimList(claim any) []string {
-	items, ok := claim.([]any)
-	if !ok {
-		items = []any{claim}
-	}
-	var list []string
-	for _, item := range items {
-		if s, ok := item.(string); ok {
-			list = append(list, s)
+	basic := base64.StdEncoding.EncodeToString([]byte(url.QueryEscape(clientID) + ":" + url.QueryEscape(clientSecret)))
+	return p.verifier(func(ctx context.Context, token string) (claims map[string]any, err error) {
+		header := http.Header{"Content-Type": {"application/x-www-form-urlencoded"}, "Authorization": {"Basic " + basic}}
+		form := url.Values{"token": {token}, "token_type_hint": {"access_token"}}
+		err = p.fetch(ctx, func(m issuerMetadata) string { return m.IntrospectionURL }, header, form.Encode(), &claims)
+		if refusal, ok := errors.AsType[*OAuthError](err); ok {
+			refusal.Description = redact(refusal.Description, token, clientSecret, basic)
 		}
-	}
-	return list
-}
-
-// cached remembers what verify accepted. Refusals are not kept, so bad tokens
-// cannot push good ones out.
-func (p *provider) cached(verify Verifier) (Verifier, error) {
-	ttl := cmp.Or(p.opts.CacheTTL, defaultCacheTTL)
-	if ttl < 0 {
-		return verify, nil
-	}
-	type entry struct {
-		who   *transport.Principal
-		until time.Time
-	}
-	cache, err := lru.New[[sha256.Size]byte, entry](cmp.Or(p.opts.CacheSize, defaultCacheSize))
-	if err != nil {
-		return nil, fmt.Errorf("auth: VerifierOptions.CacheSize: %w", err)
-	}
-	return func(ctx context.Context, token string) (*transport.Principal, error) {
-		digest, now := sha256.Sum256([]byte(token)), time.Now()
-		if e, ok := cache.Get(digest); ok && now.Before(e.until) {
-			return e.who, nil
+		active, answered := claims["active"].(bool)
+		switch kind := strings.ToLower(fmt.Sprint(claims["token_type"], claims["token_use"], claims["typ"])); {
+		case err != nil || !answered:
+			return nil, fmt.Errorf("introspecting at %s: %w", issuer, cmp.Or(err, errNotJSON))
+		case !active || strings.Contains(kind, "refresh"):
+			return nil, tokenError("the token is not an active access token")
+		case claims["iss"] == nil: // who answers is proof enough
+			claims["iss"] = issuer
 		}
-		who, err := verify(ctx, token)
-		if err != nil {
-			return nil, err
-		}
-		until := now.Add(ttl)
-		if !who.Expiry.IsZero() && who.Expiry.Before(until) {
-			until = who.Expiry
-		}
-		cache.Add(digest, entry{who, until})
-		return who, nil
-	}, nil
+		return claims, nil
+	}), nil
 }
