@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/towpath-mcp/towpath/server"
+	"github.com/towpath-mcp/towpath/state/valkey"
 	"github.com/towpath-mcp/towpath/stdio"
 	"github.com/towpath-mcp/towpath/streamablehttp"
 )
@@ -21,22 +22,32 @@ var features []func(*server.Server)
 func main() {
 	addr := flag.String("http", "127.0.0.1:3000", "serve HTTP at this `address`")
 	useStdio := flag.Bool("stdio", false, "serve standard input and output instead")
+	redisURL := flag.String("redis", "", "share state with other replicas through Valkey or Redis at this `URL`")
 	flag.Parse()
-	if err := run(*addr, *useStdio); err != nil {
+	if err := run(*addr, *useStdio, *redisURL); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(addr string, useStdio bool) error {
+func run(addr string, useStdio bool, redisURL string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
-	s := server.New("towpath-conformance", "1.0.0", nil)
+	var opts server.Options
+	if redisURL != "" {
+		store, err := valkey.Open(redisURL)
+		if err != nil {
+			return err
+		}
+		defer store.Close()
+		opts.Store = store
+	}
+	s := server.New("towpath-conformance", "1.0.0", &opts)
 	for _, add := range features {
 		add(s)
 	}
 	if useStdio {
 		return stdio.Serve(ctx, s, nil)
 	}
-	return streamablehttp.ListenAndServe(ctx, addr, s, nil)
+	return streamablehttp.ListenAndServe(ctx, addr, s, &streamablehttp.Options{SSE: true})
 }

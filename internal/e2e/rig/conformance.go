@@ -64,10 +64,10 @@ func runScenarios(t *testing.T, side string, target ...string) {
 					t.Parallel()
 					dir := t.TempDir()
 					args := []string{side, "--scenario", name, "--spec-version", string(want.revision), "--force", "-o", dir}
-					out, err := suite(t, append(args, target...)...)
+					_, err := suite(t, append(args, target...)...)
 					// The exit status alone is too kind, but only it tells that a client failed or hung.
 					if err := errors.Join(judge(dir), err); err != nil {
-						t.Fatalf("%v\n%s", err, out)
+						t.Fatalf("%.8000v", err)
 					}
 				})
 			}
