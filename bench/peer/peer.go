@@ -1,0 +1,140 @@
+// Package peer is the command line that each Go SDK's program shares.
+package peer
+
+import (
+	"context"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"log"
+	"net"
+	"net/http"
+	"net/http/pprof"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/towpath-mcp/towpath/bench/load"
+	"github.com/towpath-mcp/towpath/bench/work"
+)
+
+// Config says what a server offers besides echo and search.
+type Config struct {
+	Fillers, Templates int
+	Extras             bool   // the features of the other paths and shapes
+	Sessions, Streams  bool   // what the path needs, for an SDK that is faster without
+	Issuer             string // of the JWTs to require
+	Tasks              bool
+}
+
+// An SDK is one library's way to do the work.
+type SDK struct {
+	ServeHTTP  func(Config, net.Listener) error // at /mcp, and HTTP+SSE at /events
+	ServeStdio func(Config) error
+	// Connect reaches the URL, or else starts the command.
+	Connect func(ctx context.Context, url string, command []string) (Client, error)
+}
+
+// A Client returns what it decoded of each reply, for checking.
+type Client interface {
+	Echo(ctx context.Context, text string) (string, error)
+	Search(ctx context.Context, q work.Query) (records int, err error)
+	List(ctx context.Context) (tools int, err error)
+	Close() error
+}
+
+// Main serves stdio or HTTP, or with -call measures itself as a client.
+func Main(sdk SDK) {
+	var cfg Config
+	flag.IntVar(&cfg.Fillers, "fillers", 0, "how many more tools to list")
+	flag.IntVar(&cfg.Templates, "templates", 0, "how many resource templates to serve")
+	flag.BoolVar(&cfg.Extras, "extras", false, "serve the other paths and shapes")
+	flag.BoolVar(&cfg.Sessions, "sessions", false, "keep 2025 sessions")
+	flag.BoolVar(&cfg.Streams, "streams", false, "stream replies")
+	flag.StringVar(&cfg.Issuer, "issuer", "", "require JWTs from this issuer")
+	flag.BoolVar(&cfg.Tasks, "tasks", false, "turn on the tasks extension")
+	useHTTP := flag.Bool("http", false, "serve HTTP on a free port, and print its address")
+	debugAddr := flag.String("debug", "", "serve /memory and /profile on this `address`")
+	call := flag.String("call", "", "be a client that repeats this `work`; the arguments are a URL or a command")
+	inFlight := flag.Int("in-flight", 16, "the client's concurrent calls")
+	span := flag.Duration("time", time.Second, "how long the client measures")
+	flag.Parse()
+
+	if *debugAddr != "" {
+		go func() { log.Fatal(serveDebug(*debugAddr)) }()
+	}
+	var err error
+	switch {
+	case *call != "":
+		err = measureClient(sdk, *call, *inFlight, *span, flag.Args())
+	case *useHTTP:
+		var l net.Listener
+		if l, err = net.Listen("tcp", "127.0.0.1:0"); err == nil {
+			fmt.Println(l.Addr())
+			err = sdk.ServeHTTP(cfg, l)
+		}
+	default:
+		err = sdk.ServeStdio(cfg)
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func serveDebug(addr string) error {
+	mux := http.NewServeMux()
+	mux.HandleFunc("/profile", pprof.Profile)
+	mux.HandleFunc("/memory", func(w http.ResponseWriter, _ *http.Request) {
+		runtime.GC()
+		runtime.GC() // the second empties the pools
+		var m runtime.MemStats
+		runtime.ReadMemStats(&m)
+		fmt.Fprint(w, m.HeapAlloc+m.StackInuse)
+	})
+	return http.ListenAndServe(addr, mux)
+}
+
+func measureClient(sdk SDK, name string, inFlight int, span time.Duration, target []string) error {
+	ctx := context.Background()
+	var url string
+	if strings.HasPrefix(target[0], "http://") {
+		url, target = target[0], nil
+	}
+	c, err := sdk.Connect(ctx, url, target)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	var q work.Query
+	if err := json.Unmarshal([]byte(work.SampleQuery), &q); err != nil {
+		return err
+	}
+	large := work.Source(work.LargeSize)
+	call := map[string]func() error{
+		"echo":   func() error { return is("hello")(c.Echo(ctx, "hello")) },
+		"large":  func() error { return is(large)(c.Echo(ctx, large)) },
+		"search": func() error { return is(q.Limit)(c.Search(ctx, q)) },
+		"list":   func() error { return is(102)(c.List(ctx)) },
+	}[name]
+	sample, err := load.Run(os.Getpid(), span/4, span, slices.Repeat([]func() error{call}, inFlight))
+	if err != nil {
+		return err
+	}
+	return json.NewEncoder(os.Stdout).Encode(sample)
+}
+
+func is[T comparable](want T) func(T, error) error {
+	return func(got T, err error) error {
+		if err == nil && got != want {
+			return fmt.Errorf("got %.80s, want %.80s", fmt.Sprint(got), fmt.Sprint(want))
+		}
+		return err
+	}
+}
+
+// HTTPClient keeps a connection for each call in flight, where net/http's default keeps two.
+func HTTPClient() *http.Client {
+	return &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 256}}
+}
