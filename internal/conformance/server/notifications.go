@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/towpath-mcp/towpath/legacy"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/server"
 )
@@ -35,8 +36,8 @@ func addReports(s *server.Server) {
 	})
 
 	addPlainTool(s, "test_reconnection", "Outlast the stream that the call began on", func(ctx context.Context) (string, error) {
-		server.Progress(ctx, 1, 2, "")
-		time.Sleep(pause)
+		legacy.Release(ctx, pause)
+		time.Sleep(2 * pause)
 		return "done", nil
 	})
 }
