@@ -88,8 +88,7 @@ func Start(t testing.TB, addr string, env []string, argv ...string) *Process {
 	p := &Process{Addr: addr, t: t, env: env, argv: argv}
 	t.Cleanup(func() {
 		_ = p.Stop() // some peers end with the signal's status
-		if t.Failed() {
-			out := p.Output()
+		if out := p.Output(); t.Failed() && out != "" {
 			t.Logf("the output of %s at %s ends:\n%s", filepath.Base(argv[0]), addr, out[max(0, len(out)-4096):])
 		}
 	})

@@ -48,7 +48,12 @@ func Nginx(t testing.TB, addr, directives string) *Process {
 	exe := Program(t, "nginx")
 	dir := t.TempDir()
 	config := filepath.Join(dir, "nginx.conf")
-	require.NoError(t, os.WriteFile(config, fmt.Appendf(nil, nginxConfig, dir, directives), 0o600))
+	text := fmt.Appendf(nil, nginxConfig, dir, directives)
+	if os.Geteuid() == 0 {
+		// As root it looks up a user even so, and Debian lacks the default's group.
+		text = append(text, "user nobody nogroup;\n"...)
+	}
+	require.NoError(t, os.WriteFile(config, text, 0o600))
 	return Start(t, addr, nil, exe, "-e", "stderr", "-c", config)
 }
 
