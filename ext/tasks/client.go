@@ -1,0 +1,104 @@
+package tasks
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/towpath-mcp/towpath/client"
+	"github.com/towpath-mcp/towpath/jsonrpc"
+	"github.com/towpath-mcp/towpath/mcp"
+	"github.com/towpath-mcp/towpath/transport"
+)
+
+// ClientOptions returns a copy of base, which may be nil, with the extension
+// added. CallTool then waits for a task as [Wait] does, and cancels it when its
+// context ends. The functions of this package need such a client.
+func ClientOptions(base *client.Options) *client.Options {
+	opts := *cmp.Or(base, &client.Options{})
+	declared := mcp.Extensions{Extension: json.RawMessage("{}")}
+	maps.Copy(declared, opts.Extensions)
+	opts.Extensions = declared
+	opts.SafeMethods = slices.Concat(opts.SafeMethods, []string{methodGet, methodUpdate, methodCancel})
+	// Outermost, so that other middleware sees the requests as they are sent.
+	wait := waiting(cmp.Or(opts.MaxInputRounds, transport.DefaultMaxInputRounds))
+	opts.Middleware = slices.Concat([]transport.Middleware{wait}, opts.Middleware)
+	return &opts
+}
+
+// Start calls a tool and does not wait. It returns the task, or else the result
+// of a call that the server answered without one.
+func Start(ctx context.Context, c *client.Client, tool string, arguments any) (*Task, *mcp.CallToolResult, error) {
+	res, err := c.CallTool(context.WithValue(ctx, modeKey{}, modeStart), tool, arguments)
+	if started, ok := errors.AsType[*startedError](err); ok {
+		return started.task, nil, nil
+	}
+	return nil, res, err
+}
+
+// Wait returns the result of a task, which any process may have started as the
+// same principal. It puts the task's questions to the client's callbacks, and
+// its progress to [client.CallOptions]. When ctx ends, the task goes on.
+func Wait(ctx context.Context, c *client.Client, id string) (*mcp.CallToolResult, error) {
+	result := new(mcp.CallToolResult)
+	if err := c.Request(context.WithValue(ctx, modeKey{}, modeWait), methodGet, params{ID: id}, result); err != nil {
+		return nil, err
+	}
+	return result, nil
+}
+
+// Get returns the present state of a task.
+func Get(ctx context.Context, c *client.Client, id string) (*Task, error) {
+	var members jsonrpc.Object
+	if err := c.Request(ctx, methodGet, params{ID: id}, &members); err != nil {
+		return nil, err
+	}
+	return parseTask(transport.Result{Body: members})
+}
+
+// Update answers some or all of a task's InputRequests; see [client.Client.Answer].
+func Update(ctx context.Context, c *client.Client, id string, answers map[string]json.RawMessage) error {
+	return c.Request(ctx, methodUpdate, params{id, answers}, nil)
+}
+
+// Cancel asks the server to stop a task, which may still complete.
+func Cancel(ctx context.Context, c *client.Client, id string) error {
+	return c.Request(ctx, methodCancel, params{ID: id}, nil)
+}
+
+// Listen calls changed with each new state of the tasks, as far as the server
+// sends them. A Towpath server begins with the present state, also after a gap.
+func Listen(ctx context.Context, c *client.Client, ids []string, changed func(context.Context, *Task)) (*client.Subscription, error) {
+	members, _ := jsonrpc.ObjectOf(filter{ids}) // strings always encode
+	return c.Listen(ctx, client.Listener{Filter: members, Notification: func(ctx context.Context, n transport.Notification) {
+		if t, err := parseTask(transport.Result{Body: n.Params, Meta: n.Meta}); err == nil && n.Method == methodStatus {
+			changed(ctx, t)
+		}
+	}})
+}
+
+func parseTask(res transport.Result) (*Task, error) {
+	t := new(Task)
+	err := res.Decode(t)
+	if err != nil { // ISO 8601 is wider than what Go reads, and a time is not worth a result
+		res.Body = res.Body.Without("createdAt", "lastUpdatedAt")
+		err = res.Decode(t)
+	}
+	if err == nil && (t.ID == "" || !t.Status.Final() && t.Status != Working && t.Status != InputRequired) {
+		err = errors.New("it lacks a taskId or a known status")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w for a task: %w", client.ErrInvalidResult, err)
+	}
+	if t.Error != nil { // read as a response, so that it counts as the peer's
+		response := jsonrpc.Message{Error: t.Error}
+		if m, fault := jsonrpc.Parse(response.Append(nil), 0); fault == nil {
+			t.Error = m.Error
+		}
+	}
+	return t, nil
+}
