@@ -7,45 +7,41 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
 	"github.com/towpath-mcp/towpath/internal/dial"
+	"github.com/towpath-mcp/towpath/internal/dialhttp"
 	"github.com/towpath-mcp/towpath/jsonrpc"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/transport"
 )
 
-// A clientChannel carries the messages of one session with an old server.
-type clientChannel interface {
-	// Call sends req as it is. logs says whether n wants log messages.
-	Call(ctx context.Context, req *transport.Request, n transport.Notifier, logs bool) (transport.Result, error)
-	Send(ctx context.Context, m jsonrpc.Message) error
-	// watch returns a context that ends when the server's announcements may be
-	// missed. reliable is false if the server has no way of its own to make them.
-	watch(ctx context.Context) (alive context.Context, reliable bool, err error)
-	Close() error
-}
-
 // A clientSession makes a session with an old server look like a modern connection.
 type clientSession struct {
-	*dial.Scope
-	channel clientChannel
+	*dial.Mux
 
 	// Set by initialize.
 	revision   mcp.Revision
 	offers     mcp.ServerCapabilities
 	discovered transport.Result
 
-	questions serverQuestions
+	// standing is nil if the server's announcements share a stream with all else.
+	standing  *standingStream
+	questions sync.Map     // a context.CancelCauseFunc for the id of each that is being answered
+	asked     atomic.Int64 // how many those are
 	listens   clientListens
 	// setup is held while a request changes what the server keeps for the session.
 	setup chan struct{}
 	level atomic.Pointer[mcp.LogLevel] // the lowest that a call has asked for
 }
 
-func newClientSession(scope *dial.Scope, channel clientChannel) *clientSession {
-	return &clientSession{Scope: scope, channel: channel, setup: make(chan struct{}, 1)}
+func newClientSession(m *dial.Mux) *clientSession {
+	s := &clientSession{Mux: m, setup: make(chan struct{}, 1)}
+	s.listens.current, s.listens.subscribed = map[*clientListen]struct{}{}, map[string]bool{}
+	m.SetReceiver(s.receive)
+	return s
 }
 
 // initialize asks for a session, and settles on its revision.
@@ -96,17 +92,23 @@ func (s *clientSession) describe(answer *initializeResult, meta jsonrpc.Object) 
 	s.discovered = transport.Result{Type: mcp.ResultComplete, ServerInfo: answer.ServerInfo, Meta: meta, Body: body}
 }
 
+// start is initialize and then begin.
+func (s *clientSession) start(ctx context.Context, offer mcp.Revision) error {
+	if err := s.initialize(ctx, offer); err != nil {
+		return err
+	}
+	return s.begin(ctx)
+}
+
 // begin tells the server that the client is ready.
 func (s *clientSession) begin(ctx context.Context) error {
-	return s.channel.Send(ctx, jsonrpc.Message{Method: methodInitialized})
+	return s.Send(ctx, jsonrpc.Message{Method: methodInitialized})
 }
 
 // request makes a request of the session's own.
 func (s *clientSession) request(ctx context.Context, method string, params jsonrpc.Object) (transport.Result, error) {
-	return s.channel.Call(ctx, &transport.Request{ID: jsonrpc.IntID(1), Method: method, Params: params}, transport.Discard, false)
+	return s.Call(ctx, &transport.Request{ID: jsonrpc.IntID(1), Method: method, Params: params}, transport.Discard, false)
 }
-
-func (s *clientSession) Close() error { return s.channel.Close() }
 
 func (s *clientSession) Handle(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
 	if err := s.unmappable(req); err != nil {
@@ -124,7 +126,12 @@ func (s *clientSession) Handle(ctx context.Context, req *transport.Request, n tr
 	}
 	old := *req
 	old.Meta = transport.Meta{ProgressToken: req.Meta.ProgressToken, Extra: req.Meta.Extra}
-	res, err := s.channel.Call(ctx, &old, levelFilter{level, n}, level != "")
+	res, err := s.Call(ctx, &old, transport.NotifierFunc(func(ctx context.Context, note transport.Notification) error {
+		if note.Method == mcp.MethodLog && !admitsMessage(level, note) {
+			return nil
+		}
+		return n.Notify(ctx, note)
+	}), level != "")
 	if err != nil {
 		return res, upgradeError(req, err)
 	}
@@ -173,7 +180,7 @@ func (s *clientSession) exclusively(ctx context.Context, f func() error) error {
 }
 
 // lowerLevel has the server log from level up. A session has one level for all
-// of its calls, so it is never raised; levelFilter gives each call its own.
+// of its calls, so it is never raised; Handle gives each call its own.
 func (s *clientSession) lowerLevel(ctx context.Context, level mcp.LogLevel) error {
 	covered := func() bool {
 		current := s.level.Load()
@@ -197,21 +204,7 @@ func (s *clientSession) lowerLevel(ctx context.Context, level mcp.LogLevel) erro
 
 // isRefusal reports whether err is the server's own no to a request.
 func isRefusal(err error) bool {
-	_, refused := errors.AsType[*jsonrpc.Error](err)
-	return refused && !errors.Is(err, dial.ErrStale)
-}
-
-// A levelFilter drops the log messages that a call has not asked for.
-type levelFilter struct {
-	level mcp.LogLevel
-	next  transport.Notifier
-}
-
-func (f levelFilter) Notify(ctx context.Context, n transport.Notification) error {
-	if n.Method == mcp.MethodLog && !admitsMessage(f.level, n) {
-		return nil
-	}
-	return f.next.Notify(ctx, n)
+	return dialhttp.IsAnswer(err) && !dial.Transient(err) && !errors.Is(err, dial.ErrStale) && !dial.HasCode(err, mcp.CodeUnavailable)
 }
 
 func admitsMessage(least mcp.LogLevel, message transport.Notification) bool {
@@ -227,7 +220,9 @@ func (s *clientSession) receive(about context.Context, m jsonrpc.Message) {
 	}
 	switch n, _ := transport.ParseNotification(&m); m.Method {
 	case mcp.MethodCancelled:
-		s.questions.withdraw(dial.CancelledID(&m))
+		if cancel, ok := s.questions.Load(dial.CancelledID(&m)); ok {
+			cancel.(context.CancelCauseFunc)(errWithdrawn)
+		}
 	case mcp.MethodToolsChanged, mcp.MethodPromptsChanged, mcp.MethodResourcesChanged, mcp.MethodResourceUpdated:
 		s.listens.announce(n)
 	case mcp.MethodLog:

@@ -19,8 +19,7 @@ import (
 // number of subscriptions/listen calls.
 type clientListens struct {
 	mu      sync.Mutex
-	current []*clientListen // replaced, never changed
-	wanted  map[string]int  // how many listens name each URI
+	current map[*clientListen]struct{}
 
 	subscribed map[string]bool // at the server; guarded by the session's setup
 }
@@ -31,41 +30,24 @@ type clientListen struct {
 	uris   map[string]bool
 }
 
-func (ls *clientListens) add(l *clientListen) {
+// set adds or removes a listen.
+func (ls *clientListens) set(l *clientListen, open bool) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	if ls.wanted == nil {
-		ls.wanted, ls.subscribed = map[string]int{}, map[string]bool{}
-	}
-	ls.current = append(slices.Clip(ls.current), l)
-	for uri := range l.uris {
-		ls.wanted[uri]++
+	if ls.current[l] = struct{}{}; !open {
+		delete(ls.current, l)
 	}
 }
 
-func (ls *clientListens) remove(l *clientListen) {
+func (ls *clientListens) all() []*clientListen {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	ls.current = slices.DeleteFunc(slices.Clone(ls.current), func(other *clientListen) bool { return other == l })
-	for uri := range l.uris {
-		if ls.wanted[uri]--; ls.wanted[uri] == 0 {
-			delete(ls.wanted, uri)
-		}
-	}
-}
-
-func (ls *clientListens) isWanted(uri string) bool {
-	ls.mu.Lock()
-	defer ls.mu.Unlock()
-	return ls.wanted[uri] > 0
+	return slices.Collect(maps.Keys(ls.current))
 }
 
 func (ls *clientListens) announce(n transport.Notification) {
-	ls.mu.Lock()
-	current := ls.current
-	ls.mu.Unlock()
 	uri, _ := n.Params.Text("uri")
-	for _, l := range current {
+	for _, l := range ls.all() {
 		if l.wants(n.Method, uri) {
 			l.Put(n)
 		}
@@ -100,25 +82,18 @@ func (s *clientSession) listen(ctx context.Context, req *transport.Request, n tr
 	for _, uri := range l.filter.ResourceSubscriptions {
 		l.uris[uri] = true
 	}
-	alive, reliable, err := s.channel.watch(ctx)
-	if err != nil {
-		return res, dial.Before(err)
-	}
-	s.listens.add(l)
+	s.listens.set(l, true)
 	defer s.endListen(l)
-	defer context.AfterFunc(alive, func() {
-		cause := context.Cause(alive)
-		if !errors.Is(cause, transport.ErrClosed) {
-			cause = dial.Lost(errors.New(cause.Error())) // as text, or a 404 would pass for the listen's own
-		}
-		l.Finish(transport.Result{}, cause)
-	})()
+	defer context.AfterFunc(s.Context(), func() { l.Finish(transport.Result{}, dial.Lost(s.Err())) })()
 
 	var agreed mcp.SubscriptionFilter
-	if reliable {
-		if agreed, err = s.agree(ctx, l); err != nil {
-			return res, err
-		}
+	if s.standing == nil || s.standing.expected(ctx) {
+		agreed, err = s.agree(ctx, l)
+	}
+	if s.Err() != nil {
+		return res, dial.NotSent(s.Err())
+	} else if err != nil {
+		return res, err
 	}
 	acknowledged := transport.Notification{
 		Method: mcp.MethodAcknowledged,
@@ -152,11 +127,11 @@ func (s *clientSession) agree(ctx context.Context, l *clientListen) (mcp.Subscri
 }
 
 func (s *clientSession) endListen(l *clientListen) {
-	if s.listens.remove(l); len(l.uris) == 0 {
+	if s.listens.set(l, false); len(l.uris) == 0 {
 		return
 	}
 	s.Errand("unsubscribe", func(ctx context.Context) (err error) {
-		for _, uri := range slices.Sorted(maps.Keys(l.uris)) {
+		for _, uri := range l.filter.ResourceSubscriptions {
 			err = errors.Join(err, s.syncSubscription(ctx, uri))
 		}
 		return err
@@ -166,7 +141,8 @@ func (s *clientSession) endListen(l *clientListen) {
 // syncSubscription subscribes to uri or unsubscribes, by whether any listen names it.
 func (s *clientSession) syncSubscription(ctx context.Context, uri string) error {
 	return s.exclusively(ctx, func() error {
-		wanted, subscribed := s.listens.isWanted(uri), s.listens.subscribed
+		wanted := slices.ContainsFunc(s.listens.all(), func(l *clientListen) bool { return l.uris[uri] })
+		subscribed := s.listens.subscribed
 		if wanted == subscribed[uri] {
 			return nil
 		}

@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/towpath-mcp/towpath/internal/dial"
 	"github.com/towpath-mcp/towpath/internal/dialhttp"
+	"github.com/towpath-mcp/towpath/internal/sse"
 	"github.com/towpath-mcp/towpath/jsonrpc"
 	"github.com/towpath-mcp/towpath/transport"
 )
@@ -21,174 +24,115 @@ const (
 	standingHeadStart = 200 * time.Millisecond
 )
 
-var errNotAStream = errors.New("the answer to GET is not an event stream")
+var (
+	errNotAStream = errors.New("the answer to GET is not an event stream")
+	errGap        = errors.New("the server's stream of announcements had a gap")
+)
 
 // follow is [dialhttp.Exchange.Await] for a stream that can be resumed.
-func (c *httpChannel) follow(ctx context.Context, x *dialhttp.Exchange, id jsonrpc.ID, each func(jsonrpc.Message) error) (jsonrpc.Message, error) {
-	var at dialhttp.Cursor
-	response, err := x.Await(id, &at, each)
-	var retry time.Duration
+func (w *httpWire) follow(ctx context.Context, x *dialhttp.Exchange, id jsonrpc.ID, at *sse.Cursor) (jsonrpc.Message, error) {
+	route := func(m jsonrpc.Message) error {
+		w.mux.Route(id, m)
+		return nil
+	}
+	response, err := x.Await(id, at, route)
 	for failures := 0; dial.Transient(err) && at.LastID != "" && failures < maxResumeFailures; {
-		if at.Retry >= 0 {
-			retry = at.Retry
-		}
-		if err := c.pause(ctx, max(retry, minResumeDelay, dial.Backoff(failures))); err != nil {
-			return response, err
+		select {
+		case <-time.After(max(at.Retry, minResumeDelay, dial.Backoff(failures))):
+		case <-ctx.Done():
+			return response, ctx.Err()
+		case <-w.mux.Context().Done():
+			return response, dial.Lost(w.mux.Err())
 		}
 		before, began := at.LastID, time.Now()
-		var open bool
-		response, open, err = c.resume(ctx, id, &at, each)
-		// A server that has its clients poll says when to come back.
-		if failures++; open && (at.LastID != before || at.Retry >= 0 || time.Since(began) > dial.Patience) {
-			failures = 0
-		}
-		if !open && ctx.Err() == nil && !errors.Is(err, transport.ErrClosed) {
-			// As text: neither its status nor its mark is that of the request.
-			lost := dial.Lost(fmt.Errorf("resuming the stream: %s", err.Error()))
-			if !dial.Transient(err) && dialhttp.Status(err) != http.StatusConflict {
-				return response, lost
+		x := w.endpoint.Start(ctx, http.MethodGet, http.Header{headerLastEventID: {at.LastID}})
+		refusal := w.get(x)
+		if failures++; refusal == nil {
+			// A server that has its clients poll may have nothing new for a long time.
+			if response, err = x.Await(id, at, route); at.LastID != before || at.Retry > 0 || time.Since(began) > dial.Patience {
+				failures = 0
 			}
-			err = lost
+		}
+		if x.Close(); ctx.Err() != nil && err != nil {
+			return response, ctx.Err()
+		}
+		if refusal != nil { // as text: neither its status nor its code is that of the request
+			if err = dial.Lost(fmt.Errorf("resuming the stream: %s", refusal.Error())); !dial.Transient(refusal) {
+				break
+			}
 		}
 	}
 	return response, err
 }
 
-// pause waits for d, unless the call or the session ends.
-func (c *httpChannel) pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-c.Context().Done():
-		if errors.Is(c.Err(), transport.ErrClosed) {
-			return transport.ErrClosed
-		}
-		return dial.Lost(errors.New(c.Err().Error())) // not ErrStale, which means that nothing ran
-	}
-}
-
-func (c *httpChannel) resume(ctx context.Context, id jsonrpc.ID, at *dialhttp.Cursor, each func(jsonrpc.Message) error) (_ jsonrpc.Message, open bool, _ error) {
-	x := c.endpoint.Start(ctx, http.MethodGet, http.Header{headerLastEventID: {at.LastID}})
-	defer x.Close()
-	if err := c.get(x); err != nil {
-		return jsonrpc.Message{}, false, err
-	}
-	response, err := x.Await(id, at, each)
-	return response, true, err
-}
-
-func (c *httpChannel) get(x *dialhttp.Exchange) error {
-	err := c.do(x)
-	if err == nil && !x.IsStream() {
+// get opens a stream.
+func (w *httpWire) get(x *dialhttp.Exchange) error {
+	switch err := w.do(x); {
+	case dialhttp.Status(err) == http.StatusConflict: // the server has yet to notice that the last one broke
+		return dial.NotSent(err)
+	case err == nil && !x.IsStream():
 		return errNotAStream
+	default:
+		return err
 	}
-	return err
 }
 
-// A standingStream is one try at the GET stream, on which a server says what
-// belongs to no request.
+// A standingStream is the GET stream, on which a server says what belongs to no request.
 type standingStream struct {
-	wanted   chan struct{} // a listen asks for the try to start now
-	answered chan struct{} // closed when err and absent are set
-	err      error
-	absent   bool // the server has no such stream
-	alive    context.Context
-	end      context.CancelCauseFunc
+	wire     *httpWire
+	listens  *clientListens
+	answered chan struct{} // closed after the first GET
+	absent   atomic.Bool   // the server has no such stream
 }
 
-func (c *httpChannel) nextStanding() *standingStream {
-	s := &standingStream{wanted: make(chan struct{}, 1), answered: make(chan struct{})}
-	s.alive, s.end = context.WithCancelCause(c.Context())
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.standing = s
+func openStanding(w *httpWire, listens *clientListens) *standingStream {
+	s := &standingStream{wire: w, listens: listens, answered: make(chan struct{})}
+	w.mux.Go(s.keep)
+	dial.Within(s.answered, standingHeadStart)
 	return s
 }
 
-func (c *httpChannel) openStanding(ctx context.Context) {
-	first := c.nextStanding()
-	c.Go(func() { c.keepStanding(first) })
-	select {
-	case <-first.answered:
-	case <-time.After(standingHeadStart):
-	case <-ctx.Done():
-	}
-}
-
-// keepStanding keeps the stream open for as long as the session lasts.
-func (c *httpChannel) keepStanding(s *standingStream) {
-	existed := false
-	for failures := 1; ; failures++ {
-		began := time.Now()
-		err := c.readStanding(s, existed)
-		if s.absent {
-			return
-		}
-		if existed = existed || s.err == nil; time.Since(began) > 10*time.Second {
-			failures = 1
-		}
-		// After a refusal such as a 401, only a listen is reason to ask again.
-		var again <-chan time.Time
-		if s.err == nil || dial.Transient(err) || dialhttp.Status(err) == http.StatusConflict {
-			again = time.After(dial.Backoff(failures))
-		}
-		lost := s
-		s = c.nextStanding()
-		lost.end(err)
-		select {
-		case <-again:
-		case <-s.wanted:
-		case <-c.Context().Done():
-			return
-		}
-	}
-}
-
-func (c *httpChannel) readStanding(s *standingStream, existed bool) error {
-	x := c.endpoint.Start(c.Context(), http.MethodGet, nil)
-	defer x.Close()
-	s.err = c.get(x)
-	switch status := dialhttp.Status(s.err); {
-	case existed && c.session.Load() != nil && isSessionGone(s.err):
-		c.End(dial.ErrStale)
-	case status == http.StatusConflict: // the server has yet to notice that the last one broke
-		s.err = dial.NotSent(s.err)
-	case errors.Is(s.err, errNotAStream) || dialhttp.IsAnswer(s.err) || status == http.StatusNotImplemented:
-		s.absent = true
-	}
-	if close(s.answered); s.err != nil {
-		return s.err
-	}
-	_, err := c.follow(c.Context(), x, jsonrpc.ID{}, func(m jsonrpc.Message) error {
-		c.route(c.Context(), m)
-		return nil
-	})
-	return err
-}
-
-func (c *httpChannel) watch(ctx context.Context) (context.Context, bool, error) {
-	c.mu.Lock()
-	s := c.standing
-	c.mu.Unlock()
-	select {
-	case s.wanted <- struct{}{}:
-	default:
-	}
+// expected reports whether announcements can come. Some servers send no headers before the first.
+func (s *standingStream) expected(ctx context.Context) bool {
 	select {
 	case <-s.answered:
-		if c.Err() == nil && (s.err == nil || s.absent) {
-			return s.alive, !s.absent, nil
-		}
-	case <-time.After(dial.Patience): // some servers send no headers before the first event
-		return s.alive, true, nil
+	case <-time.After(dial.Patience):
 	case <-ctx.Done():
-		return nil, false, ctx.Err()
-	case <-c.Context().Done():
 	}
-	if err := c.Err(); err != nil {
-		return nil, false, dial.NotSent(err)
+	return !s.absent.Load()
+}
+
+// keep keeps the stream open for as long as the session lasts.
+func (s *standingStream) keep() {
+	w, ctx := s.wire, s.wire.mux.Context()
+	answered := sync.OnceFunc(func() { close(s.answered) })
+	var at sse.Cursor
+	var err error
+	for failures, existed := 0, false; dial.Sleep(ctx, max(at.Retry, dial.Backoff(failures))) == nil; failures++ {
+		if dialhttp.Status(err) != 0 && !dial.Transient(err) && len(s.listens.all()) == 0 {
+			continue // after a refusal such as a 401, only a listen is reason to ask again
+		}
+		first, began := failures == 0, time.Now()
+		x := w.endpoint.Start(ctx, http.MethodGet, nil)
+		if err = w.get(x); existed && w.session.Load() != nil { // at first, a 404 only means that there is no GET
+			err = endIfForgotten(w.mux, err)
+		}
+		s.absent.Store(!existed && (errors.Is(err, errNotAStream) || isRefusal(err) || dialhttp.Status(err) == http.StatusNotImplemented))
+		if answered(); !first && (err == nil || s.absent.Load()) {
+			for _, l := range s.listens.all() { // each is opened again, which tells its application
+				l.Finish(transport.Result{}, dial.Lost(errGap))
+			}
+		}
+		if err == nil {
+			existed, at.LastID = true, ""
+			_, err = w.follow(ctx, x, jsonrpc.ID{}, &at)
+		}
+		if x.Close(); s.absent.Load() {
+			return
+		}
+		w.mux.Peer.Logger.Debug("mcp: the server's stream of announcements is not open", "error", err)
+		if time.Since(began) > dial.StableAfter {
+			failures = 0
+		}
 	}
-	return nil, false, s.err
 }

@@ -36,13 +36,10 @@ func DialSSE(ctx context.Context, e *dialhttp.Endpoint, self transport.Peer) (tr
 		if err != nil {
 			return nil, err
 		}
-		w.mux = dial.NewMux(self, w, e.Limits)
-		s := newMuxSession(w.mux)
+		w.mux = dial.NewMux(self, w, e.Format)
+		s := newClientSession(w.mux)
 		go w.read(events)
-		if err = s.initialize(ctx, ""); err == nil {
-			err = s.begin(ctx)
-		}
-		if err != nil {
+		if err := s.start(ctx, ""); err != nil {
 			w.mux.Abort()
 			return nil, err
 		}
@@ -106,10 +103,9 @@ func (w *sseWire) read(events *sse.Reader) {
 	for {
 		kind, data, err := events.Next()
 		if long, ok := errors.AsType[*lines.TooLongError](err); ok {
-			err = events.Skip(long)
+			events.Skip(long)
 			w.mux.Skip(long)
-		}
-		if err != nil {
+		} else if err != nil {
 			w.mux.Fail(fmt.Errorf("the server's event stream has ended: %w", err))
 			return
 		}
@@ -121,18 +117,8 @@ func (w *sseWire) read(events *sse.Reader) {
 
 func (w *sseWire) Send(ctx context.Context, m jsonrpc.Message) error {
 	x := w.endpoint.Post(ctx, &m, nil)
-	defer x.Close()
 	x.Request.URL = w.messages
-	err := x.Do()
-	switch {
-	case err == nil:
-		x.Drain()
-	case isSessionGone(err):
-		// Not ErrStale for the other calls in flight, which may have run.
-		w.mux.Fail(errors.New(dial.ErrStale.Error()))
-		return fmt.Errorf("%w: %w", dial.ErrStale, err)
-	}
-	return err
+	return endIfForgotten(w.mux, x.Send((*dialhttp.Exchange).Do))
 }
 
 func (w *sseWire) Close(bool) {

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/towpath-mcp/towpath/internal/dial"
+	"github.com/towpath-mcp/towpath/internal/dialhttp"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/transport"
 )
@@ -18,11 +18,8 @@ const (
 	overtakeTime = 250 * time.Millisecond
 )
 
-var (
-	errSilent = errors.New("the server has not answered")
-	// errReopen means that the server's age is now known, and has cost its channel.
-	errReopen = errors.New("the channel must be opened again")
-)
+// errReopen means that the server's age is now known, and has cost its channel.
+var errReopen = errors.New("the channel must be opened again")
 
 // A StreamDialer finds out how old a server on a byte stream is, and connects
 // accordingly. Package stdio uses it; applications need not.
@@ -53,7 +50,7 @@ func (d StreamDialer) Connect(ctx context.Context, self transport.Peer) (transpo
 	}
 	var conn transport.Conn = link
 	if !d.Once {
-		conn = dial.Redial(link, d.link, nil)
+		conn = dial.Redial(link, d.link, func() {})
 	}
 	if d.revision == mcp.Latest {
 		conn = dial.Probed(conn, d.discovered)
@@ -67,126 +64,98 @@ func (d *StreamDialer) link(ctx context.Context) (dial.Link, error) {
 		return nil, err
 	}
 	link, err := d.settle(ctx, m)
-	if err != nil {
-		m.Abort()
-		return nil, err
+	if err == nil {
+		return link, nil
 	}
-	return link, nil
+	if m.Err() != nil && d.revision == "" && !d.Once { // the probe may have made an old server exit
+		d.revision, err = newest, errReopen
+	}
+	m.Abort()
+	return nil, err
 }
 
 func (d *StreamDialer) settle(ctx context.Context, m *dial.Mux) (dial.Link, error) {
-	if d.revision != "" && d.revision != mcp.Latest {
-		return d.openSession(ctx, m, d.revision)
-	}
-	var steps sync.WaitGroup
-	defer steps.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	start := func(step func() error) <-chan error {
-		done := make(chan error, 1)
-		steps.Go(func() { done <- step() })
-		return done
-	}
-
-	probed := start(func() error { return d.probe(ctx, m) })
-	if d.revision == mcp.Latest {
-		return d.afterProbe(ctx, m, <-probed)
-	}
-	timeout := cmp.Or(d.ProbeTimeout, defaultProbeTimeout)
-	probeErr := awaitStep(probed, timeout)
-	if !errors.Is(probeErr, errSilent) {
-		return d.afterProbe(ctx, m, probeErr)
-	}
-
-	// The server is old and ignores the probe, or of any age and slow to start.
-	s := newMuxSession(m)
-	initialized := start(func() error { return s.initialize(ctx, "") })
-	var initErr error
-	select {
-	case probeErr = <-probed:
-		if probeErr == nil {
-			initErr = awaitStep(initialized, timeout)
-		} else {
-			initErr = <-initialized
+	offer := d.revision
+	if offer == "" || offer == mcp.Latest {
+		p := startProbe(ctx, m)
+		if offer == "" && !dial.Within(p.done, d.patience()) {
+			return d.race(ctx, m, p)
 		}
-	case initErr = <-initialized:
-		if initErr == nil {
-			probeErr = awaitStep(probed, overtakeTime)
-		} else {
-			probeErr = awaitStep(probed, timeout)
+		<-p.done
+		old, ok := errors.AsType[*dial.OldServerError](p.err)
+		if !ok {
+			return d.modern(m, p)
 		}
+		offer = old.Offer
 	}
-	switch {
-	// Having seen initialize, a modern server may have turned old for good.
-	case probeErr == nil && (initErr != nil || awaitStep(start(func() error { return d.probe(ctx, m) }), timeout) == nil):
-		m.SetReceiver(nil)
-		return d.afterProbe(ctx, m, nil)
-	case probeErr == nil && !d.Once:
-		d.revision = mcp.Latest
-		return nil, errReopen
-	case initErr != nil:
-		return nil, d.unlessEnded(m, initErr)
-	}
-	d.revision = s.revision
-	return s, s.begin(ctx)
-}
-
-func awaitStep(done <-chan error, limit time.Duration) error {
-	select {
-	case err := <-done:
-		return err
-	case <-time.After(limit):
-		return errSilent
-	}
-}
-
-func (d *StreamDialer) probe(ctx context.Context, m *dial.Mux) error {
-	res, err := dial.Probe(ctx, m, m.Peer, func(err error) bool { return isRefusal(err) || errors.Is(err, dial.ErrBadAnswer) })
-	if err == nil {
-		d.discovered = res
-	}
-	return err
-}
-
-func (d *StreamDialer) afterProbe(ctx context.Context, m *dial.Mux, err error) (dial.Link, error) {
-	if err == nil {
-		d.revision = mcp.Latest
-		return m, nil
-	}
-	if old, ok := errors.AsType[*dial.OldServerError](err); ok {
-		link, err := d.openSession(ctx, m, old.Offer)
-		return link, d.unlessEnded(m, err)
-	}
-	return nil, d.unlessEnded(m, err)
-}
-
-// unlessEnded returns err, unless the probe may have made an old server exit.
-func (d *StreamDialer) unlessEnded(m *dial.Mux, err error) error {
-	if err == nil || m.Err() == nil || d.revision != "" || d.Once {
-		return err
-	}
-	d.revision = newest
-	return errReopen
-}
-
-func (d *StreamDialer) openSession(ctx context.Context, m *dial.Mux, offer mcp.Revision) (dial.Link, error) {
-	s := newMuxSession(m)
-	if err := s.initialize(ctx, offer); err != nil {
+	s := newClientSession(m)
+	if err := s.start(ctx, offer); err != nil {
 		return nil, err
 	}
 	d.revision = s.revision
+	return s, nil
+}
+
+// race sends initialize to a server that has not answered the probe p. It is
+// old and ignores the probe, or of any age and slow to start.
+func (d *StreamDialer) race(ctx context.Context, m *dial.Mux, p *probe) (dial.Link, error) {
+	s := newClientSession(m)
+	initializing, stop := context.WithCancel(ctx)
+	defer stop()
+	m.Go(func() { // a modern server may ignore initialize in turn
+		if <-p.done; p.err == nil && dial.Sleep(initializing, d.patience()) == nil {
+			stop()
+		}
+	})
+	err := s.initialize(initializing, "")
+	switch {
+	case err != nil && !p.succeeds(d.patience()):
+		return nil, err
+	case err != nil:
+		return d.modern(m, p)
+	case !p.succeeds(overtakeTime):
+	case startProbe(ctx, m).succeeds(d.patience()): // having seen initialize, it may have turned old for good
+		return d.modern(m, p)
+	case !d.Once:
+		d.revision = mcp.Latest
+		return nil, errReopen
+	}
+	d.revision = s.revision
 	return s, s.begin(ctx)
 }
 
-// A muxChannel is a clientChannel on which all of the server's messages share one stream.
-type muxChannel struct{ *dial.Mux }
+func (d *StreamDialer) patience() time.Duration { return cmp.Or(d.ProbeTimeout, defaultProbeTimeout) }
 
-func (c muxChannel) watch(context.Context) (context.Context, bool, error) {
-	return c.Context(), true, nil
+func (d *StreamDialer) modern(m *dial.Mux, p *probe) (dial.Link, error) {
+	if m.SetReceiver(nil); p.err == nil {
+		d.revision, d.discovered = mcp.Latest, p.result
+	}
+	return m, p.err
 }
 
-func newMuxSession(m *dial.Mux) *clientSession {
-	s := newClientSession(m.Scope, muxChannel{m})
-	m.SetReceiver(s.receive)
-	return s
+// A probe is a server/discover under way.
+type probe struct {
+	done   chan struct{} // closed when the rest is set
+	stop   context.CancelFunc
+	result transport.Result
+	err    error
+}
+
+func startProbe(ctx context.Context, m *dial.Mux) *probe {
+	p := &probe{done: make(chan struct{})}
+	ctx, p.stop = context.WithCancel(ctx)
+	go func() { // ends with ctx or the link
+		defer close(p.done)
+		defer p.stop()
+		p.result, p.err = dial.Probe(ctx, m, m.Peer, dialhttp.IsAnswer)
+	}()
+	return p
+}
+
+// succeeds reports whether a modern answer comes within limit, and ends the probe.
+func (p *probe) succeeds(limit time.Duration) bool {
+	dial.Within(p.done, limit)
+	p.stop()
+	<-p.done
+	return p.err == nil
 }

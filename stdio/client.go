@@ -18,7 +18,8 @@ type Transport struct {
 	// Command is a program's path, or a name to find in PATH. No shell reads it or Args.
 	Command string
 	Args    []string
-	// Env holds "NAME=value" entries to add to the environment that the child inherits.
+	// Env changes the environment that the child inherits: "NAME=value" sets a
+	// variable, and "NAME" alone removes it.
 	Env []string
 	// CleanEnv lets the child inherit only what programs need to run, such as
 	// PATH and HOME, and so none of this process's secrets.
@@ -39,6 +40,9 @@ type Transport struct {
 	MaxMessageBytes int
 	// MaxDepth bounds how deeply such a message nests. The default is 512.
 	MaxDepth int
+	// Trace, if set, gets each line that is written or read, on any goroutine, but
+	// for those that are too long. It must not keep or change the line.
+	Trace func(sent bool, line []byte)
 }
 
 // HasFixedCredentials implements [transport.FixedCredentials].
@@ -47,6 +51,7 @@ func (t *Transport) HasFixedCredentials() bool { return true }
 // Connect implements [transport.Transport].
 func (t *Transport) Connect(ctx context.Context, self transport.Peer) (transport.Conn, error) {
 	settings := *t
+	format := &dial.Format{MaxBytes: t.MaxMessageBytes, MaxDepth: t.MaxDepth, Trace: t.Trace}
 	return legacy.StreamDialer{
 		ProbeTimeout: t.ProbeTimeout,
 		Open: func(context.Context) (*dial.Mux, error) {
@@ -54,8 +59,7 @@ func (t *Transport) Connect(ctx context.Context, self transport.Peer) (transport
 			if err != nil {
 				return nil, dial.NotSent(err)
 			}
-			limits := dial.Limits{MaxBytes: settings.MaxMessageBytes, MaxDepth: settings.MaxDepth}
-			return openWire(self, child, child.stdin, child.stop, limits), nil
+			return openWire(self, child, child.stdin, child.stop, format), nil
 		},
 	}.Connect(ctx, self)
 }
@@ -74,6 +78,7 @@ type StreamTransport struct {
 	ProbeTimeout    time.Duration
 	MaxMessageBytes int
 	MaxDepth        int
+	Trace           func(sent bool, line []byte)
 }
 
 // HasFixedCredentials implements [transport.FixedCredentials].
@@ -85,19 +90,19 @@ func (t *StreamTransport) Connect(ctx context.Context, self transport.Peer) (tra
 	if (open == nil) == (r == nil) || (r == nil) != (w == nil) {
 		return nil, errors.New("a StreamTransport needs either Dial, or Reader and Writer")
 	}
-	limits := dial.Limits{MaxBytes: t.MaxMessageBytes, MaxDepth: t.MaxDepth}
+	format := &dial.Format{MaxBytes: t.MaxMessageBytes, MaxDepth: t.MaxDepth, Trace: t.Trace}
 	return legacy.StreamDialer{
 		ProbeTimeout: t.ProbeTimeout,
 		Once:         open == nil,
 		Open: func(ctx context.Context) (*dial.Mux, error) {
 			if open == nil {
-				return openWire(self, r, w, func(bool) { closeEnd(w); closeEnd(r) }, limits), nil
+				return openWire(self, r, w, func(bool) { closeEnd(w); closeEnd(r) }, format), nil
 			}
 			stream, err := open(ctx)
 			if err != nil {
 				return nil, dial.NotSent(err)
 			}
-			return openWire(self, stream, stream, func(bool) { closeEnd(stream) }, limits), nil
+			return openWire(self, stream, stream, func(bool) { closeEnd(stream) }, format), nil
 		},
 	}.Connect(ctx, self)
 }

@@ -19,6 +19,7 @@ var errOutputClosed = errors.New("the server has closed its output")
 // A clientWire carries a client's messages, one to a line.
 type clientWire struct {
 	mux      *dial.Mux
+	format   *dial.Format
 	out      *outbox.Outbox
 	stop     func(graceful bool) // ends the stream
 	stopping sync.Once
@@ -26,16 +27,16 @@ type clientWire struct {
 }
 
 // openWire starts to read r. stop must make reads and writes fail.
-func openWire(self transport.Peer, r io.Reader, w io.Writer, stop func(graceful bool), limits dial.Limits) *dial.Mux {
-	c := &clientWire{stop: stop, done: make(chan struct{})}
-	c.mux = dial.NewMux(self, c, limits)
+func openWire(self transport.Peer, r io.Reader, w io.Writer, stop func(graceful bool), format *dial.Format) *dial.Mux {
+	c := &clientWire{format: format, stop: stop, done: make(chan struct{})}
+	c.mux = dial.NewMux(self, c, format)
 	c.out = outbox.New(w, 0, func(err error) {
 		// The reader will know more, such as an exit code, and may have responses left.
 		dial.Within(c.done, dial.Patience)
 		c.mux.Fail(fmt.Errorf("writing to the server: %w", err))
 		c.end(false)
 	})
-	go c.read(lines.NewReader(r, limits.Bytes()))
+	go c.read(lines.NewReader(r, format.Limit()))
 	return c.mux
 }
 
@@ -61,7 +62,7 @@ func (c *clientWire) read(src *lines.Reader) {
 }
 
 func (c *clientWire) Send(ctx context.Context, m jsonrpc.Message) error {
-	err := c.out.Send(ctx, func(dst []byte) []byte { return append(m.Append(dst), '\n') })
+	err := c.out.Send(ctx, func(dst []byte) []byte { return append(c.format.Append(dst, &m), '\n') })
 	if err == nil {
 		return nil
 	}
@@ -69,11 +70,8 @@ func (c *clientWire) Send(ctx context.Context, m jsonrpc.Message) error {
 	case <-ctx.Done():
 		return dial.NotSent(ctx.Err())
 	case <-c.mux.Context().Done():
+		return dial.NotSent(c.mux.Err())
 	}
-	if err = c.mux.Err(); errors.Is(err, transport.ErrClosed) {
-		return err
-	}
-	return dial.NotSent(err)
 }
 
 func (c *clientWire) Close(graceful bool) {

@@ -3,6 +3,7 @@ package stdio
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -29,17 +30,17 @@ func (t *Transport) command() (*exec.Cmd, error) {
 	}
 	cmd := exec.Command(path, t.Args...)
 	cmd.Dir = t.Dir
-	env := cmd.Environ()
-	if t.CleanEnv {
-		env = slices.DeleteFunc(env, func(entry string) bool {
-			name, _ := cutEnv(entry)
-			return !slices.Contains(basicEnv, name)
-		})
+	env := map[string]string{} // entries by name
+	for i, entries := range [][]string{cmd.Environ(), t.Env} {
+		for _, entry := range entries {
+			if name, _ := cutEnv(entry); !strings.Contains(entry, "=") {
+				delete(env, name)
+			} else if inherited := i == 0; !inherited || !t.CleanEnv || slices.Contains(basicEnv, name) {
+				env[name] = entry
+			}
+		}
 	}
-	cmd.Env = slices.Concat(env, t.Env)
-	if cmd.Env == nil {
-		cmd.Env = []string{} // nil would inherit everything
-	}
+	cmd.Env = slices.AppendSeq([]string{}, maps.Values(env)) // nil would inherit everything
 	return cmd, nil
 }
 

@@ -31,6 +31,9 @@ type Transport struct {
 	MaxMessageBytes int
 	// MaxDepth bounds how deeply such a message nests. The default is 512.
 	MaxDepth int
+	// Trace, if set, gets each message that is sent or received, on any goroutine.
+	// It must not keep or change the message. To see headers too, wrap HTTPClient's Transport.
+	Trace func(sent bool, message []byte)
 }
 
 // An SSEMode says when a client uses the deprecated HTTP+SSE transport.
@@ -57,8 +60,8 @@ func (t *Transport) Connect(ctx context.Context, self transport.Peer) (transport
 	if err := dial.CheckPin(self); err != nil {
 		return nil, err
 	}
-	limits := dial.Limits{MaxBytes: t.MaxMessageBytes, MaxDepth: t.MaxDepth}
-	e, err := dialhttp.New(t.URL, t.Header, t.HTTPClient, limits, self.Logger)
+	format := &dial.Format{MaxBytes: t.MaxMessageBytes, MaxDepth: t.MaxDepth, Trace: t.Trace}
+	e, err := dialhttp.New(t.URL, t.Header, t.HTTPClient, format, self.Logger)
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +90,7 @@ func (t *Transport) negotiate(ctx context.Context, e *dialhttp.Endpoint, self tr
 		offer = old.Offer
 	}
 	conn, err := legacy.DialHTTP(ctx, e, self, offer)
-	if err == nil || !takesNoPost(err) {
+	if !takesNoPost(err) {
 		return conn, err
 	}
 	if t.SSE == SSENever {
@@ -102,7 +105,7 @@ func (t *Transport) negotiate(ctx context.Context, e *dialhttp.Endpoint, self tr
 
 // takesNoPost reports whether initialize failed as it would at an HTTP+SSE server.
 func takesNoPost(err error) bool {
-	if _, mismatch := errors.AsType[*transport.RevisionError](err); mismatch {
+	if _, mismatch := errors.AsType[*transport.RevisionError](err); mismatch || errors.Is(err, dial.ErrStale) {
 		return false
 	}
 	switch dialhttp.Status(err) {
@@ -125,17 +128,16 @@ func (c *clientConn) Handle(ctx context.Context, req *transport.Request, n trans
 	}
 	m := req.Message(id)
 	x := c.endpoint.Post(ctx, &m, req.SendHeader)
-	defer x.Close()
 	mirror.SetStandard(x.Request.Header, req)
+	if id.IsZero() {
+		return res, x.Send((*dialhttp.Exchange).Do)
+	}
+	defer x.Close()
 	if err := x.Do(); err != nil {
 		return res, err
 	}
-	if id.IsZero() {
-		x.Drain()
-		return res, nil
-	}
 	relay := dial.Relay{To: n, Listen: req.Method == mcp.MethodListen}
-	m, err = x.Await(id, nil, func(m jsonrpc.Message) error {
+	return dial.Outcome(x.Await(id, nil, func(m jsonrpc.Message) error {
 		note, about := transport.ParseNotification(&m)
 		switch {
 		case m.Method == mcp.MethodCancelled: // the end of the stream says as much
@@ -145,11 +147,7 @@ func (c *clientConn) Handle(ctx context.Context, req *transport.Request, n trans
 			return relay.Notify(ctx, note)
 		}
 		return nil
-	})
-	if err != nil {
-		return res, err
-	}
-	return dial.Outcome(&m)
+	}))
 }
 
 func (c *clientConn) Close() error {

@@ -4,7 +4,9 @@ package dial
 
 import (
 	"errors"
+	"slices"
 
+	"github.com/towpath-mcp/towpath/jsonrpc"
 	"github.com/towpath-mcp/towpath/transport"
 )
 
@@ -12,14 +14,17 @@ var (
 	// ErrBadAnswer means that the server answered, but not with a response.
 	ErrBadAnswer = errors.New("the server's answer is not an MCP response")
 	// ErrStale means that the server refused a request because it has forgotten the link.
-	ErrStale = errors.New("the server has ended the session")
+	ErrStale = errors.New("the server does not know the session")
 )
 
-// Lost marks cause as [transport.ErrLost], whatever it was marked before.
+// Lost marks cause as [transport.ErrLost].
 func Lost(cause error) error { return mark(transport.ErrLost, cause) }
 
-// NotSent marks cause as [transport.ErrNotSent], whatever it was marked before.
+// NotSent marks cause as [transport.ErrNotSent].
 func NotSent(cause error) error { return mark(transport.ErrNotSent, cause) }
+
+// Stale marks cause as [ErrStale].
+func Stale(cause error) error { return mark(ErrStale, cause) }
 
 // Before returns the error of a request for which a preparatory one failed
 // with err. Even if that one was lost, this one did not run.
@@ -35,10 +40,20 @@ func Transient(err error) bool {
 	return errors.Is(err, transport.ErrLost) || errors.Is(err, transport.ErrNotSent)
 }
 
+// HasCode reports whether err holds a JSON-RPC error with one of the codes.
+func HasCode(err error, codes ...int) bool {
+	wire, ok := errors.AsType[*jsonrpc.Error](err)
+	return ok && slices.Contains(codes, wire.Code)
+}
+
 // A failure has no Unwrap, so that it can hide the mark of its cause.
 type failure struct{ kind, cause error }
 
+// mark replaces any mark that cause has. ErrClosed needs none.
 func mark(kind, cause error) error {
+	if errors.Is(cause, transport.ErrClosed) {
+		return cause
+	}
 	if marked, ok := cause.(*failure); ok { //nolint:errorlint // a mark further down has text above it that must stay
 		cause = marked.cause
 	}
@@ -48,7 +63,7 @@ func mark(kind, cause error) error {
 func (f *failure) Error() string { return f.kind.Error() + ": " + f.cause.Error() }
 
 func (f *failure) Is(target error) bool {
-	if target == transport.ErrLost || target == transport.ErrNotSent {
+	if target == transport.ErrLost || target == transport.ErrNotSent || target == ErrStale {
 		return target == f.kind
 	}
 	return errors.Is(f.cause, target)

@@ -11,27 +11,27 @@ import (
 )
 
 const (
-	maxQueuedBytes = 8 << 20
+	maxQueuedBytes = 16 << 20
 	entryBytes     = 256 // what a notification costs besides its values
 )
 
-var errBehind = errors.New("the listener did not keep up with its notifications")
+var errBehind = errors.New("a callback did not keep up with the server's notifications")
 
 // An Inbox takes one call's notifications, and then its outcome, from the
 // goroutine that reads a shared channel to the goroutine that made the call.
+// The reader never waits for it.
 type Inbox struct {
 	log    *slog.Logger
 	listen bool
 	wake   chan struct{}
 
-	mu     sync.Mutex
-	queue  []transport.Notification
-	bytes  int
-	room   chan struct{} // made by a Put that waits
-	behind bool          // a Put has waited in vain
-	done   bool
-	result transport.Result
-	err    error
+	mu      sync.Mutex
+	queue   []transport.Notification
+	bytes   int
+	dropped int
+	done    bool
+	result  transport.Result
+	err     error
 }
 
 // NewInbox returns an empty inbox. That of a listen fails rather than drop anything.
@@ -39,52 +39,26 @@ func NewInbox(log *slog.Logger, listen bool) *Inbox {
 	return &Inbox{log: log, listen: listen, wake: make(chan struct{}, 1)}
 }
 
-// Put queues n. If the inbox is full it waits, until that has once been in
-// vain. From then on it drops what does not fit, but never the latest progress.
+// Put queues n. A full inbox drops what does not fit, but never the latest progress.
 func (b *Inbox) Put(n transport.Notification) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.bytes >= maxQueuedBytes && !b.behind && !b.done {
-		b.awaitRoom()
-	}
-	full := b.bytes >= maxQueuedBytes
-	switch {
+	switch full := b.bytes >= maxQueuedBytes; {
 	case b.done:
 	case full && b.listen:
 		b.done, b.err = true, Lost(errBehind)
 	case full && n.Method != mcp.MethodProgress:
+		b.dropped++
 	case full && b.queue[len(b.queue)-1].Method == mcp.MethodProgress:
 		b.queue[len(b.queue)-1] = n
 	default:
 		b.queue = append(b.queue, n)
-		b.bytes += footprint(n)
+		b.bytes += entryBytes + len(n.Method)
+		for _, m := range append(n.Params[:len(n.Params):len(n.Params)], n.Meta...) {
+			b.bytes += len(m.Name) + len(m.Value)
+		}
 	}
-	b.signal()
-}
-
-func (b *Inbox) awaitRoom() {
-	if b.room == nil {
-		b.room = make(chan struct{})
-	}
-	room := b.room
-	b.mu.Unlock()
-	made := Within(room, Patience)
-	if !made {
-		b.log.Warn("mcp: a callback is too slow for the server's notifications; some are lost")
-	}
-	b.mu.Lock()
-	b.behind = b.behind || !made
-}
-
-func footprint(n transport.Notification) int {
-	size := entryBytes + len(n.Method)
-	for _, m := range n.Params {
-		size += len(m.Name) + len(m.Value)
-	}
-	for _, m := range n.Meta {
-		size += len(m.Name) + len(m.Value)
-	}
-	return size
+	Signal(b.wake)
 }
 
 // Finish sets the outcome, unless there is one. Later notifications are dropped.
@@ -92,24 +66,9 @@ func (b *Inbox) Finish(result transport.Result, err error) {
 	b.mu.Lock()
 	if !b.done {
 		b.done, b.result, b.err = true, result, err
-		b.makeRoom()
 	}
 	b.mu.Unlock()
-	b.signal()
-}
-
-func (b *Inbox) signal() {
-	select {
-	case b.wake <- struct{}{}:
-	default:
-	}
-}
-
-func (b *Inbox) makeRoom() {
-	if b.room != nil {
-		close(b.room)
-		b.room = nil
-	}
+	Signal(b.wake)
 }
 
 // Wait gives the notifications to n, and then returns the outcome.
@@ -119,27 +78,24 @@ func (b *Inbox) Wait(ctx context.Context, n transport.Notifier) (transport.Resul
 		select {
 		case <-b.wake:
 		case <-ctx.Done():
-			return b.abandon(ctx.Err())
+			b.Finish(transport.Result{}, ctx.Err())
 		}
 		b.mu.Lock()
-		batch, done := b.queue, b.done
-		b.queue, b.bytes = nil, 0
-		b.makeRoom()
+		batch, dropped, done := b.queue, b.dropped, b.done
+		b.queue, b.bytes, b.dropped = nil, 0, 0
 		b.mu.Unlock()
+		if dropped > 0 {
+			b.log.Warn("mcp: dropped notifications", "count", dropped, "error", errBehind)
+		}
 		for _, note := range batch {
 			if err := relay.Notify(ctx, note); err != nil {
-				return b.abandon(err)
+				return transport.Result{}, err
 			}
 		}
 		if done {
 			return b.result, b.err
 		}
 	}
-}
-
-func (b *Inbox) abandon(err error) (transport.Result, error) {
-	b.Finish(transport.Result{}, err)
-	return transport.Result{}, err
 }
 
 // A Relay passes on one call's notifications. If their receiver fails, a listen

@@ -6,24 +6,47 @@ import (
 	"iter"
 
 	"github.com/towpath-mcp/towpath/jsonrpc"
-	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/transport"
 )
 
-const defaultMaxBytes = 64 << 20
+const (
+	defaultMaxBytes = 64 << 20
+	maxBatch        = 10_000
+)
 
-// Limits bounds what a server sends. Zero means the default.
-type Limits struct{ MaxBytes, MaxDepth int }
+// A Format reads and writes messages as a transport's options say. Zero means the default.
+type Format struct {
+	MaxBytes, MaxDepth int
+	Trace              func(sent bool, message []byte)
+}
 
-// Bytes returns the size of the longest message.
-func (l Limits) Bytes() int { return cmp.Or(max(l.MaxBytes, 0), defaultMaxBytes) }
+// Limit returns the size of the longest message.
+func (f *Format) Limit() int { return cmp.Or(max(f.MaxBytes, 0), defaultMaxBytes) }
+
+// Append appends m, which is about to be sent, to dst.
+func (f *Format) Append(dst []byte, m *jsonrpc.Message) []byte {
+	out := m.Append(dst)
+	if f.Trace != nil {
+		f.Trace(true, out[len(dst):])
+	}
+	return out
+}
 
 // Parse yields the message in data, or those of a batch. With an error comes
 // as much of the message as can be read.
-func (l Limits) Parse(data []byte) iter.Seq2[jsonrpc.Message, error] {
+func (f *Format) Parse(data []byte) iter.Seq2[jsonrpc.Message, error] {
 	return func(yield func(jsonrpc.Message, error) bool) {
-		for _, part := range split(data) {
-			m, fault := jsonrpc.Parse(part, l.MaxDepth)
+		if f.Trace != nil {
+			f.Trace(false, data)
+		}
+		parts := [][]byte{data}
+		if jsonrpc.IsBatch(data) {
+			if batch, fault := jsonrpc.SplitBatch(data, maxBatch); fault == nil {
+				parts = batch
+			}
+		}
+		for _, part := range parts {
+			m, fault := jsonrpc.Parse(part, f.MaxDepth)
 			var err error
 			if fault != nil { // as text, or it would pass for the server's own error
 				err = fmt.Errorf("%w: %s", ErrBadAnswer, fault.Message)
@@ -35,39 +58,18 @@ func (l Limits) Parse(data []byte) iter.Seq2[jsonrpc.Message, error] {
 	}
 }
 
-const maxBatch = 10_000
-
-func split(data []byte) [][]byte {
-	if jsonrpc.IsBatch(data) {
-		if parts, fault := jsonrpc.SplitBatch(data, maxBatch); fault == nil {
-			return parts
-		}
+// Outcome returns what a response says, unless there was an error in getting it.
+func Outcome(response jsonrpc.Message, err error) (res transport.Result, _ error) {
+	switch {
+	case err != nil:
+		return res, err
+	case response.Error != nil:
+		return res, response.Error
 	}
-	return [][]byte{data}
-}
-
-// Outcome returns what a response says.
-func Outcome(response *jsonrpc.Message) (transport.Result, error) {
-	if response.Error != nil {
-		return transport.Result{}, response.Error
+	if res, err = transport.ParseResult(response.Result); err != nil {
+		err = fmt.Errorf("%w: %w", ErrBadAnswer, err)
 	}
-	res, err := transport.ParseResult(response.Result)
-	if err != nil {
-		return res, fmt.Errorf("%w: %w", ErrBadAnswer, err)
-	}
-	return res, nil
-}
-
-// Cancellation returns the notification that cancels a request, or nil if it
-// is one that opens a conversation: servers do not expect those to be cancelled.
-func Cancellation(method string, id jsonrpc.ID) *jsonrpc.Message {
-	if method == mcp.MethodDiscover || method == "initialize" {
-		return nil
-	}
-	return &jsonrpc.Message{
-		Method: mcp.MethodCancelled,
-		Params: jsonrpc.Object{{Name: "requestId", Value: []byte(id.String())}},
-	}
+	return res, err
 }
 
 // CancelledID returns the id that a cancellation names, or the zero id.

@@ -1,47 +1,55 @@
 package dial
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
-	"strconv"
+	"net/http"
 	"sync"
 	"sync/atomic"
+	"time"
 
-	"github.com/towpath-mcp/towpath/internal/lines"
 	"github.com/towpath-mcp/towpath/jsonrpc"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/transport"
 )
 
-var errListenCancelled = errors.New("the server cancelled the listen")
+const errandTimeout = 10 * time.Second
 
-// A Wire is the outgoing half of a channel that all calls share.
+// A Wire is the outgoing half of a link.
 type Wire interface {
 	// Send sends m. Its error is marked as a Conn's is.
 	Send(ctx context.Context, m jsonrpc.Message) error
-	// Close ends the channel. If graceful, the server gets time to finish.
+	// Close ends the link. If graceful, the server gets time to finish.
 	Close(graceful bool)
 }
 
-// A Receiver takes a server's own requests, and the notifications that belong
-// to no call. about has the values of the call that seems to be the cause, and
-// ends if that is given up.
-type Receiver func(about context.Context, m jsonrpc.Message)
+// An Exchanger is a Wire on which each request has a stream of its own. That
+// stream alone decides the request's outcome, also when the link has ended.
+type Exchanger interface {
+	// Exchange sends request, and returns the response. What comes before it goes to [Mux.Route].
+	Exchange(ctx context.Context, request jsonrpc.Message, header http.Header) (jsonrpc.Message, error)
+}
 
-// A Mux is a [Link] that runs many calls over one channel. Whoever reads the
-// channel calls Deliver, and at last Fail.
+// A Mux is a [Link] that runs many calls over one Wire, and owns the link's
+// goroutines. Whoever reads from the server calls Deliver, and at last Fail.
 type Mux struct {
-	*Scope
-	wire    Wire
-	limits  Limits
-	lastID  atomic.Int64
-	closing sync.Once
+	Peer transport.Peer // with a Logger
+
+	wire      Wire
+	exchanger Exchanger // wire, if it is one
+	format    *Format
+	ctx       context.Context
+	end       context.CancelCauseFunc
+	tasks     sync.WaitGroup
+	strays    *Inbox
+	lastID    atomic.Int64
+	closing   sync.Once
 
 	mu       sync.Mutex
 	calls    map[jsonrpc.ID]*call
-	logging  map[*call]struct{} // the calls that asked for log messages
+	logging  map[jsonrpc.ID]*call // the calls that asked for log messages
 	receiver Receiver
 }
 
@@ -52,25 +60,55 @@ type call struct {
 	giveUp context.CancelFunc
 }
 
-// NewMux returns a Mux for the client self.
-func NewMux(self transport.Peer, wire Wire, limits Limits) *Mux {
-	return &Mux{
-		Scope: NewScope(self), wire: wire, limits: limits,
-		calls: map[jsonrpc.ID]*call{}, logging: map[*call]struct{}{},
+// NewMux returns a Mux for the client self. It must be closed.
+func NewMux(self transport.Peer, wire Wire, format *Format) *Mux {
+	self.Logger = cmp.Or(self.Logger, slog.Default())
+	m := &Mux{
+		Peer: self, wire: wire, format: format, strays: NewInbox(self.Logger, false),
+		calls: map[jsonrpc.ID]*call{}, logging: map[jsonrpc.ID]*call{},
+	}
+	m.exchanger, _ = wire.(Exchanger)
+	m.ctx, m.end = context.WithCancelCause(context.Background())
+	m.Go(func() { _, _ = m.strays.Wait(context.Background(), cmp.Or(self.Notifier, transport.Discard)) }) // it has no result
+	return m
+}
+
+// Context ends when the link does, with the same cause.
+func (m *Mux) Context() context.Context { return m.ctx }
+
+// Err implements [Link].
+func (m *Mux) Err() error {
+	if m.ctx.Err() == nil {
+		return nil
+	}
+	return context.Cause(m.ctx)
+}
+
+// Go runs f, unless the link has ended. f must return once it has.
+func (m *Mux) Go(f func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.ctx.Err() == nil {
+		m.tasks.Go(f)
 	}
 }
 
-// SetReceiver sets the Receiver. With none, the server is taken to be modern.
-func (m *Mux) SetReceiver(r Receiver) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.receiver = r
+// Errand runs a short task that no caller waits for, such as sending a
+// cancellation. Close gives it a moment to finish.
+func (m *Mux) Errand(what string, task func(ctx context.Context) error) {
+	m.Go(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), errandTimeout)
+		defer cancel()
+		if err := task(ctx); err != nil {
+			m.Peer.Logger.Debug("mcp: could not "+what, "error", err)
+		}
+	})
 }
 
 // Send sends a message that awaits no response.
 func (m *Mux) Send(ctx context.Context, msg jsonrpc.Message) error {
 	if err := m.Err(); err != nil {
-		return unlessClosed(err, NotSent)
+		return NotSent(err)
 	}
 	return m.wire.Send(ctx, msg)
 }
@@ -91,37 +129,52 @@ func (m *Mux) Call(ctx context.Context, req *transport.Request, n transport.Noti
 	id := jsonrpc.IntID(m.lastID.Add(1))
 	c := &call{Inbox: NewInbox(m.Peer.Logger, req.Method == mcp.MethodListen), ctx: ctx}
 	if err := m.add(id, c, logs && !c.listen); err != nil {
-		return res, unlessClosed(err, NotSent)
+		return res, NotSent(err)
 	}
-	running := true
-	defer func() { // also if a callback panics
-		if m.take(id) != nil {
-			m.abandon(c, req.Method, id, running)
-		}
-	}()
-	if err := m.wire.Send(ctx, req.Message(id)); err != nil {
-		if running = ctx.Err() != nil && !errors.Is(err, transport.ErrNotSent); ctx.Err() != nil {
-			err = ctx.Err()
-		}
-		return res, err
+	defer m.abandon(id, req.Method) // also if a callback panics
+	if m.exchanger == nil || !logs && req.Meta.ProgressToken.IsZero() {
+		m.send(ctx, id, c, req)
+		return c.Wait(ctx, n)
 	}
+	// Notifications may come on any stream, so this goroutine must be free to pass them on.
+	var reader sync.WaitGroup
+	defer reader.Wait()
+	reading, cancel := context.WithCancel(ctx)
+	defer cancel()
+	reader.Go(func() { m.send(reading, id, c, req) })
 	return c.Wait(ctx, n)
 }
 
-func (m *Mux) abandon(c *call, method string, id jsonrpc.ID, running bool) {
+// send sends a call's request, and finishes the call if it learns the outcome.
+func (m *Mux) send(ctx context.Context, id jsonrpc.ID, c *call, req *transport.Request) {
+	var response jsonrpc.Message
+	var err error
+	if m.exchanger != nil {
+		response, err = m.exchanger.Exchange(ctx, req.Message(id), req.SendHeader)
+	} else if err = m.wire.Send(ctx, req.Message(id)); err == nil {
+		return
+	}
+	if err == nil || ctx.Err() == nil || errors.Is(err, transport.ErrNotSent) {
+		m.take(id) // there is nothing to cancel
+	}
+	c.Finish(Outcome(response, err))
+}
+
+// abandon cancels a call, unless it has ended.
+func (m *Mux) abandon(id jsonrpc.ID, method string) {
+	c := m.take(id)
+	if c == nil {
+		return
+	}
 	if c.giveUp != nil {
 		c.giveUp()
 	}
-	if msg := Cancellation(method, id); msg != nil && running {
-		m.Errand("cancel a request", func(ctx context.Context) error { return m.wire.Send(ctx, *msg) })
+	if method != mcp.MethodDiscover && method != "initialize" { // servers do not expect those to be cancelled
+		params := jsonrpc.Object{{Name: "requestId", Value: []byte(id.String())}}
+		m.Errand("cancel a request", func(ctx context.Context) error {
+			return m.wire.Send(ctx, jsonrpc.Message{Method: mcp.MethodCancelled, Params: params})
+		})
 	}
-}
-
-func unlessClosed(err error, mark func(error) error) error {
-	if errors.Is(err, transport.ErrClosed) {
-		return err
-	}
-	return mark(err)
 }
 
 func (m *Mux) add(id jsonrpc.ID, c *call, logs bool) error {
@@ -130,9 +183,8 @@ func (m *Mux) add(id jsonrpc.ID, c *call, logs bool) error {
 	if err := m.Err(); err != nil {
 		return err
 	}
-	m.calls[id] = c
-	if logs {
-		m.logging[c] = struct{}{}
+	if m.calls[id] = c; logs {
+		m.logging[id] = c
 	}
 	return nil
 }
@@ -143,125 +195,24 @@ func (m *Mux) take(id jsonrpc.ID) *call {
 	defer m.mu.Unlock()
 	c := m.calls[id]
 	delete(m.calls, id)
-	delete(m.logging, c)
+	delete(m.logging, id)
 	return c
 }
 
-// Deliver takes a line or an event from the channel.
-func (m *Mux) Deliver(data []byte) {
-	if m.Err() != nil {
-		return
-	}
-	for msg, err := range m.limits.Parse(data) {
-		switch {
-		case err == nil && msg.IsResponse():
-			m.respond(&msg)
-		case err == nil:
-			m.route(msg)
-		case bytes.Contains(data, []byte(`"jsonrpc"`)) || bytes.Contains(data, []byte(`"result"`)):
-			m.refuse(msg, err)
-		default: // a banner or a log line, whose "id" is not ours
-			m.Peer.Logger.Warn("mcp: skipped server output that is not a message", "text", string(data[:min(len(data), 200)]))
-		}
-	}
-}
-
-// Skip takes the place of Deliver for a message that was too long to read.
-func (m *Mux) Skip(long *lines.TooLongError) { m.refuse(long.Salvage(), long) }
-
-// refuse fails the one exchange that an unreadable message is part of.
-func (m *Mux) refuse(salvaged jsonrpc.Message, why error) {
-	if salvaged.IsResponse() {
-		if c := m.take(salvaged.ID); c != nil {
-			c.Finish(transport.Result{}, why)
-			return
-		}
-	}
-	m.Peer.Logger.Warn("mcp: skipped a message from the server", "error", why)
-}
-
-func (m *Mux) respond(msg *jsonrpc.Message) {
-	switch c := m.take(msg.ID); {
-	case c != nil:
-		c.Finish(Outcome(msg))
-	case msg.ID.IsZero():
-		m.Peer.Logger.Warn("mcp: the server reported an error for no request", "error", msg.Error)
-	default:
-		m.unawaited("response", msg.ID)
-	}
-}
-
-func (m *Mux) unawaited(what string, id jsonrpc.ID) {
-	level := slog.LevelWarn
-	if n, err := strconv.ParseInt(id.String(), 10, 64); err == nil && 0 < n && n <= m.lastID.Load() {
-		level = slog.LevelDebug // usual after a cancellation
-	}
-	m.Peer.Logger.Log(m.Context(), level, "mcp: skipped a "+what+" that nobody awaits", "id", id.String())
-}
-
-// route finds who should get a server's request or notification.
-func (m *Mux) route(msg jsonrpc.Message) {
-	note, id := transport.ParseNotification(&msg)
-	m.mu.Lock()
-	receiver, about, c := m.receiver, m.Context(), m.calls[id]
-	switch {
-	case msg.IsRequest():
-		about, c = m.cause(), nil
-	case msg.Method == mcp.MethodCancelled && receiver == nil:
-		c = m.calls[CancelledID(&msg)]
-	case msg.Method == mcp.MethodLog && id.IsZero() && len(m.logging) == 1:
-		for only := range m.logging {
-			c = only
-		}
-	}
-	m.mu.Unlock()
-
-	switch {
-	case msg.Method == mcp.MethodCancelled && receiver == nil:
-		if c != nil && c.listen {
-			c.Finish(transport.Result{}, Lost(errListenCancelled))
-		}
-	case c != nil:
-		c.Put(note)
-	case !id.IsZero() && !msg.IsRequest():
-		m.unawaited("notification", id)
-	case receiver != nil:
-		receiver(about, msg)
-	case msg.IsRequest(): // a modern client may not send responses
-		m.Peer.Logger.Warn("mcp: skipped a request from the server", "method", msg.Method)
-	default:
-		m.Stray(note)
-	}
-}
-
-// cause returns the context for a Receiver. Only if one call is in flight can
-// it be told which one a request is about.
-func (m *Mux) cause() context.Context {
-	if len(m.calls) == 1 {
-		for _, c := range m.calls {
-			if c.about == nil {
-				c.about, c.giveUp = context.WithCancel(context.WithoutCancel(c.ctx))
-			}
-			return c.about
-		}
-	}
-	return m.Context()
-}
-
-// Fail ends the link, and with it the calls in flight.
+// Fail ends the link, and with it the calls that wait on the shared channel.
 func (m *Mux) Fail(cause error) {
-	m.End(cause)
-	err := unlessClosed(m.Err(), Lost)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, c := range m.calls {
-		c.Finish(transport.Result{}, err)
+	m.end(cause)
+	m.strays.Finish(transport.Result{}, nil)
+	if m.exchanger == nil {
+		for _, c := range m.calls {
+			c.Finish(transport.Result{}, Lost(m.Err()))
+		}
 	}
-	clear(m.calls)
-	clear(m.logging)
 }
 
-// Close ends the link and its channel.
+// Close ends the link, and gives the server time to finish.
 func (m *Mux) Close() error {
 	m.close(true)
 	return nil
@@ -273,7 +224,12 @@ func (m *Mux) Abort() { m.close(false) }
 func (m *Mux) close(graceful bool) {
 	m.closing.Do(func() {
 		m.Fail(transport.ErrClosed)
-		m.Scope.Close()
+		done := make(chan struct{})
+		go func() {
+			m.tasks.Wait()
+			close(done)
+		}()
+		Within(done, Patience) // tasks run the application's callbacks, which may be what called Close
 		m.wire.Close(graceful)
 	})
 }

@@ -17,7 +17,7 @@ const supportedVersions = "supportedVersions"
 
 // An OldServerError says that a server should be tried with initialize.
 type OldServerError struct {
-	Offer mcp.Revision // the best that it has named, if any
+	Offer mcp.Revision // the newest that it may speak
 }
 
 func (*OldServerError) Error() string { return "the server does not speak " + string(mcp.Latest) }
@@ -50,28 +50,19 @@ func Probe(ctx context.Context, h transport.Handler, self transport.Peer, isAnsw
 		if supported = versions(&res); slices.Contains(supported, mcp.Latest) {
 			return res, nil
 		}
-	case !isAnswer(err):
-		return res, err
-	case HasCode(err, mcp.CodeHeaderMismatch, mcp.CodeMissingCapability, mcp.CodeUnavailable, mcp.CodeInsufficientScope):
+	case !isAnswer(err), HasCode(err, mcp.CodeHeaderMismatch, mcp.CodeMissingCapability, mcp.CodeUnavailable, mcp.CodeInsufficientScope):
 		return res, err
 	default:
 		supported = Supported(err)
 	}
-	return res, fallBack(self.Revision, supported, err)
-}
-
-func fallBack(pinned mcp.Revision, supported []mcp.Revision, cause error) error {
-	if pinned == "" {
+	if self.Revision == "" {
 		for _, offer := range mcp.Revisions()[1:] {
-			if slices.Contains(supported, offer) {
-				return &OldServerError{Offer: offer}
+			if slices.Contains(supported, offer) || len(supported) == 0 && !HasCode(err, mcp.CodeUnsupportedRevision) {
+				return res, &OldServerError{Offer: offer}
 			}
 		}
-		if len(supported) == 0 && !HasCode(cause, mcp.CodeUnsupportedRevision) {
-			return &OldServerError{}
-		}
 	}
-	return Mismatch(pinned, supported, cause)
+	return res, Mismatch(self.Revision, supported, err)
 }
 
 // Mismatch returns a [*transport.RevisionError], with the refusal that led to it, if any.
@@ -81,12 +72,6 @@ func Mismatch(pinned mcp.Revision, supported []mcp.Revision, cause error) error 
 		return err
 	}
 	return fmt.Errorf("%w: %w", err, cause)
-}
-
-// HasCode reports whether err holds a JSON-RPC error with one of the codes.
-func HasCode(err error, codes ...int) bool {
-	wire, ok := errors.AsType[*jsonrpc.Error](err)
-	return ok && slices.Contains(codes, wire.Code)
 }
 
 // Supported returns the revisions that a server's refusal lists.

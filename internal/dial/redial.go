@@ -5,15 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/singleflight"
 
 	"github.com/towpath-mcp/towpath/transport"
 )
 
 const (
 	redialTimeout = time.Minute
-	// stableAfter is how long a link must last for its end not to count as a failure.
-	stableAfter = 10 * time.Second
+	// StableAfter is how long a link must last for its end not to count as a failure.
+	StableAfter = 10 * time.Second
 )
 
 // A Link is a connection that can end by itself: a process, a stream or a session.
@@ -25,9 +28,10 @@ type Link interface {
 
 // Redial returns a connection that starts with first, and calls dial when a
 // request finds that the link has ended. All requests share one call of dial.
-// release, unless nil, is the last step of Close.
+// release is the last step of Close.
 func Redial(first Link, dial func(context.Context) (Link, error), release func()) transport.Conn {
-	r := &redialer{dial: dial, release: release, link: first, since: time.Now()}
+	r := &redialer{dial: dial, release: release, since: time.Now()}
+	r.link.Store(&first)
 	r.open, r.stop = context.WithCancel(context.Background())
 	return r
 }
@@ -37,83 +41,52 @@ type redialer struct {
 	release func()
 	open    context.Context
 	stop    context.CancelFunc
-	closing sync.Once
+	link    atomic.Pointer[Link]
+	flight  singleflight.Group
 
-	mu      sync.Mutex
-	link    Link
-	pending *attempt
-
-	// Only the pending attempt uses these.
-	since    time.Time // of the last attempt
+	mu       sync.Mutex // held while the link is replaced
+	since    time.Time  // of the last attempt
 	failures int
 }
 
-type attempt struct {
-	done chan struct{}
-	link Link
-	err  error
-}
-
-func (r *redialer) Handle(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
-	for first := true; ; first = false {
-		link, err := r.current(ctx)
-		if err != nil {
-			return transport.Result{}, err
+func (r *redialer) Handle(ctx context.Context, req *transport.Request, n transport.Notifier) (res transport.Result, err error) {
+	for range 2 {
+		if (*r.link.Load()).Err() != nil {
+			select { // replace runs on its own, so that no caller's deadline fails the others
+			case done := <-r.flight.DoChan("", func() (any, error) { return nil, r.replace() }):
+				if done.Err != nil {
+					return res, done.Err
+				}
+			case <-ctx.Done():
+				return res, NotSent(ctx.Err())
+			}
 		}
-		res, err := link.Handle(ctx, req, n)
-		switch {
+		link := *r.link.Load()
+		switch res, err = link.Handle(ctx, req, n); {
 		case err == nil || link.Err() == nil:
 			return res, err
 		case r.open.Err() != nil:
 			return res, transport.ErrClosed
-		}
-		if !first || !errors.Is(err, transport.ErrNotSent) && !errors.Is(err, ErrStale) {
+		case !errors.Is(err, transport.ErrNotSent) && !errors.Is(err, ErrStale):
 			return res, err
 		}
 	}
+	return res, err
 }
 
-func (r *redialer) current(ctx context.Context) (Link, error) {
-	r.mu.Lock()
-	link, closed := r.link, r.open.Err() != nil
-	if !closed && r.pending == nil && link.Err() != nil {
-		r.pending = &attempt{done: make(chan struct{})}
-		go r.replace(link, r.pending)
-	}
-	a := r.pending
-	r.mu.Unlock()
-	switch {
-	case closed:
-		return nil, transport.ErrClosed
-	case a == nil:
-		return link, nil
-	}
-	select {
-	case <-a.done:
-		return a.link, a.err
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
-// replace runs on its own, so that no caller's deadline fails the others.
-func (r *redialer) replace(old Link, a *attempt) {
-	defer close(a.done)
-	_ = old.Close() // it has ended already
-	a.link, a.err = r.dialAgain()
+func (r *redialer) replace() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.pending = nil; a.err == nil {
-		r.link = a.link
+	old := *r.link.Load()
+	if old.Err() == nil { // the flight before this one has done it
+		return nil
 	}
-}
-
-func (r *redialer) dialAgain() (Link, error) {
-	if time.Since(r.since) > stableAfter {
+	_ = old.Close() // it has ended already
+	if time.Since(r.since) > StableAfter {
 		r.failures = 0
 	}
 	if Sleep(r.open, Backoff(r.failures)-time.Since(r.since)) != nil {
-		return nil, transport.ErrClosed
+		return transport.ErrClosed
 	}
 	ctx, cancel := context.WithTimeout(r.open, redialTimeout)
 	defer cancel()
@@ -121,28 +94,20 @@ func (r *redialer) dialAgain() (Link, error) {
 	r.since, r.failures = time.Now(), r.failures+1
 	switch {
 	case err == nil:
-		return link, nil
+		r.link.Store(&link)
+		return nil
 	case r.open.Err() != nil:
-		return nil, transport.ErrClosed
+		return transport.ErrClosed
 	case ctx.Err() != nil:
-		return nil, NotSent(fmt.Errorf("the server was not ready again within %v", redialTimeout))
+		return NotSent(fmt.Errorf("the server was not ready again within %v", redialTimeout))
 	}
-	return nil, Before(err)
+	return Before(err)
 }
 
-func (r *redialer) Close() (err error) {
-	r.closing.Do(func() {
-		r.mu.Lock()
-		r.stop()
-		a := r.pending
-		r.mu.Unlock()
-		if a != nil {
-			<-a.done
-		}
-		err = r.link.Close()
-		if r.release != nil {
-			r.release()
-		}
-	})
-	return err
+func (r *redialer) Close() error {
+	r.stop()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	defer r.release()
+	return (*r.link.Load()).Close()
 }

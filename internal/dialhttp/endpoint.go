@@ -3,25 +3,21 @@
 package dialhttp
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/towpath-mcp/towpath/internal/codec"
 	"github.com/towpath-mcp/towpath/internal/dial"
-	"github.com/towpath-mcp/towpath/jsonrpc"
-	"github.com/towpath-mcp/towpath/transport"
 )
 
 const (
@@ -29,27 +25,21 @@ const (
 	maxRedirects = 5
 )
 
-// Header values that all requests share. With no spare capacity, Add copies them.
-var (
-	jsonType     = []string{"application/json"}
-	streamType   = []string{"text/event-stream"}
-	acceptEither = []string{"application/json, text/event-stream"}
-)
-
 // An Endpoint is a server's URL and the way to reach it.
 type Endpoint struct {
-	Limits dial.Limits
+	Format *dial.Format
 	Log    *slog.Logger
 
 	template http.Request // what every request starts as
 	client   http.Client
 	own      *http.Transport // nil if the user brought a client
+	resets   atomic.Int64    // of own HTTP/2 streams, as protocol errors
 	open     context.Context
 	close    context.CancelFunc
 }
 
 // New checks the settings and returns their Endpoint. client and log may be nil.
-func New(rawURL string, header http.Header, client *http.Client, limits dial.Limits, log *slog.Logger) (*Endpoint, error) {
+func New(rawURL string, header http.Header, client *http.Client, format *dial.Format, log *slog.Logger) (*Endpoint, error) {
 	// No error repeats the URL or a header's value, since either may hold a key.
 	req, err := http.NewRequest(http.MethodPost, rawURL, nil)
 	if err != nil || req.URL.Host == "" || (req.URL.Scheme != "http" && req.URL.Scheme != "https") {
@@ -68,11 +58,11 @@ func New(rawURL string, header http.Header, client *http.Client, limits dial.Lim
 	req.Host = cmp.Or(req.Header.Get("Host"), req.Host)
 	req.Header = req.Header.Clone() // leaves the values no spare capacity
 
-	e := &Endpoint{Limits: limits, Log: cmp.Or(log, slog.Default()), template: *req}
+	e := &Endpoint{Format: format, Log: cmp.Or(log, slog.Default()), template: *req}
 	if client != nil {
 		e.client = *client
 	} else {
-		e.own = newTransport()
+		e.own = e.newTransport()
 		e.client.Transport = e.own
 	}
 	e.client.CheckRedirect = redirectPolicy(e.client.CheckRedirect)
@@ -80,12 +70,17 @@ func New(rawURL string, header http.Header, client *http.Client, limits dial.Lim
 	return e, nil
 }
 
-func newTransport() *http.Transport {
+func (e *Endpoint) newTransport() *http.Transport {
+	count := func(kind string) {
+		if kind == "recv_rststream_PROTOCOL_ERROR" {
+			e.resets.Add(1)
+		}
+	}
 	return &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
 		DialContext:         (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
 		ForceAttemptHTTP2:   true,
-		HTTP2:               &http.HTTP2Config{SendPingTimeout: 30 * time.Second},
+		HTTP2:               &http.HTTP2Config{SendPingTimeout: 30 * time.Second, CountError: count},
 		TLSHandshakeTimeout: 10 * time.Second,
 		MaxIdleConnsPerHost: maxIdleConns,
 		IdleConnTimeout:     90 * time.Second,
@@ -146,86 +141,4 @@ func (e *Endpoint) Close() {
 	if e.own != nil {
 		e.own.CloseIdleConnections()
 	}
-}
-
-// An Exchange is one request and its response.
-type Exchange struct {
-	// Request may be changed until Do.
-	Request  *http.Request
-	Response *http.Response
-
-	endpoint *Endpoint
-	caller   context.Context
-	cancel   context.CancelFunc
-	detach   func() bool
-}
-
-// Start prepares a request with no body. extra may be nil. The Exchange must be closed.
-func (e *Endpoint) Start(ctx context.Context, method string, extra http.Header) *Exchange {
-	x := &Exchange{endpoint: e, caller: ctx}
-	ctx, x.cancel = context.WithCancel(ctx)
-	x.detach = context.AfterFunc(e.open, x.cancel)
-	x.Request = e.template.WithContext(ctx)
-	header := make(http.Header, len(e.template.Header)+len(extra)+5)
-	for key, values := range e.template.Header {
-		header[key] = values
-	}
-	for name, values := range extra {
-		header[headerKey(name)] = values[:len(values):len(values)]
-	}
-	header["Accept"] = streamType
-	x.Request.Method, x.Request.Header = method, header
-	return x
-}
-
-// Post prepares a request that carries m.
-func (e *Endpoint) Post(ctx context.Context, m *jsonrpc.Message, extra http.Header) *Exchange {
-	buf := codec.NewBuffer()
-	buf.B = m.Append(buf.B)
-	body := bytes.Clone(buf.B) // net/http may still read it after the response has come
-	buf.Release()
-
-	x := e.Start(ctx, http.MethodPost, extra)
-	req := x.Request
-	req.Header["Accept"], req.Header["Content-Type"] = acceptEither, jsonType
-	req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
-	req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
-	return x
-}
-
-// Do sends the request. A status other than 2xx is a [*StatusError].
-func (x *Exchange) Do() (err error) {
-	if x.endpoint.open.Err() != nil {
-		return transport.ErrClosed
-	}
-	x.Response, err = x.endpoint.client.Do(x.Request) //nolint:bodyclose // Close does
-	if err != nil {
-		x.Response = nil
-		return x.unlessEnded(classify(err, x.Request.URL))
-	}
-	if x.Response.StatusCode/100 != 2 {
-		return x.statusError()
-	}
-	return nil
-}
-
-// unlessEnded returns err, unless it only follows from the end of the call or of the Endpoint.
-func (x *Exchange) unlessEnded(err error) error {
-	if x.endpoint.open.Err() != nil {
-		err = transport.ErrClosed
-	}
-	return cmp.Or(x.caller.Err(), err)
-}
-
-// Interrupt makes Do and reads fail. It may be called from any goroutine.
-func (x *Exchange) Interrupt() { x.cancel() }
-
-// Close ends the exchange. If the response was not read to its end, that closes
-// the connection, which a modern server takes as a cancellation.
-func (x *Exchange) Close() {
-	if x.Response != nil {
-		x.Response.Body.Close()
-	}
-	x.detach()
-	x.cancel()
 }

@@ -1,14 +1,10 @@
 package dialhttp
 
 import (
-	"context"
-	"crypto/tls"
+	"bytes"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
-	"net/url"
 	"strings"
 
 	"github.com/towpath-mcp/towpath/internal/dial"
@@ -58,8 +54,10 @@ func Status(err error) int {
 func (x *Exchange) statusError() error {
 	e := &StatusError{StatusCode: x.Response.StatusCode, Header: x.Response.Header}
 	e.Body = x.readBriefly(2 * dial.Patience)
-	if m, fault := jsonrpc.Parse(e.Body, 0); fault == nil {
-		e.Err = m.Error
+	if bytes.Contains(e.Body, []byte(`"jsonrpc"`)) { // and not an error page, which no trace should show
+		for m := range x.endpoint.Format.Parse(e.Body) {
+			e.Err = m.Error
+		}
 	}
 	if e.StatusCode >= http.StatusInternalServerError && e.Err == nil {
 		return dial.Lost(e) // a proxy's, which may have passed the request on
@@ -80,55 +78,4 @@ func IsAnswer(err error) bool {
 	default:
 		return status/100 == 4
 	}
-}
-
-// classify marks an error of http.Client.Do by whether the request can have run.
-// What is not a network's fault, such as a failed sign-in, gets no mark: trying
-// again would not help.
-func classify(err error, target *url.URL) error {
-	if outer, ok := errors.AsType[*url.Error](err); ok {
-		err = outer.Err // without the URL's path and query
-	}
-	described := fmt.Errorf("%s://%s: %w", target.Scheme, target.Host, err)
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return described
-	}
-	if op, ok := errors.AsType[*net.OpError](err); ok {
-		switch op.Op {
-		case "dial", "proxyconnect":
-			return dial.NotSent(described)
-		case "remote error", "local error": // a TLS alert
-			return described
-		case "read", "write", "readfrom", "writeto":
-			return dial.Lost(described)
-		}
-	}
-	// net/http exports no types for the rest.
-	text := err.Error()
-	switch {
-	case containsAny(text, "http: server closed idle connection", "net/http: TLS handshake timeout"):
-		return dial.NotSent(described)
-	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, net.ErrClosed),
-		containsAny(text, "http2: ", "stream error: ", "connection error: ", "transport connection broken",
-			"timeout awaiting response headers", "Client.Timeout exceeded"):
-		return dial.Lost(described)
-	}
-	return described
-}
-
-func containsAny(text string, parts ...string) bool {
-	for _, part := range parts {
-		if strings.Contains(text, part) {
-			return true
-		}
-	}
-	return false
-}
-
-// broken returns the error for a response that could not be read to its end.
-func (x *Exchange) broken(err error) error {
-	if errors.Is(err, context.Canceled) { // by Interrupt, and not the caller's to see
-		err = io.ErrUnexpectedEOF
-	}
-	return x.unlessEnded(dial.Lost(err))
 }

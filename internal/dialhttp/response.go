@@ -24,12 +24,6 @@ const (
 
 var errNoResponse = fmt.Errorf("%w: it ended without one", dial.ErrBadAnswer)
 
-// A Cursor is a place in a stream, from which the older revisions can resume.
-type Cursor struct {
-	LastID string
-	Retry  time.Duration // negative if the server has not said
-}
-
 // IsStream reports whether the response is an event stream.
 func (x *Exchange) IsStream() bool { return strings.EqualFold(x.mediaType(), streamType[0]) }
 
@@ -41,7 +35,7 @@ func (x *Exchange) mediaType() string {
 // Await reads up to the response to the request id, and gives the requests and
 // notifications before it to each. With the zero id it reads until the stream
 // fails. It moves at, unless that is nil.
-func (x *Exchange) Await(id jsonrpc.ID, at *Cursor, each func(jsonrpc.Message) error) (jsonrpc.Message, error) {
+func (x *Exchange) Await(id jsonrpc.ID, at *sse.Cursor, each func(jsonrpc.Message) error) (jsonrpc.Message, error) {
 	a := awaiter{Exchange: x, id: id, each: each}
 	var err error
 	if x.IsStream() {
@@ -80,12 +74,12 @@ func (a *awaiter) readBody() error {
 	return err
 }
 
-func (a *awaiter) readStream(at *Cursor) error {
+func (a *awaiter) readStream(at *sse.Cursor) error {
 	events := a.Events()
 	defer events.Release()
 	if at != nil {
-		events.LastID = at.LastID
-		defer func() { *at = Cursor{events.LastID, events.Retry} }()
+		events.Cursor = *at
+		defer func() { *at = events.Cursor }()
 	}
 	for !a.found {
 		kind, data, err := events.Next()
@@ -95,7 +89,7 @@ func (a *awaiter) readStream(at *Cursor) error {
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
-			return a.broken(err)
+			return a.unlessEnded(dial.Lost(err))
 		case kind == "endpoint":
 			return fmt.Errorf("%w: it is a stream of the HTTP+SSE transport", dial.ErrBadAnswer)
 		case kind == "message":
@@ -104,7 +98,7 @@ func (a *awaiter) readStream(at *Cursor) error {
 			}
 		}
 	}
-	a.Drain()
+	a.drain()
 	return nil
 }
 
@@ -112,7 +106,7 @@ func (a *awaiter) readStream(at *Cursor) error {
 // something unreadable.
 func (a *awaiter) take(data []byte, last bool) error {
 	log := a.endpoint.Log
-	for m, err := range a.endpoint.Limits.Parse(data) {
+	for m, err := range a.endpoint.Format.Parse(data) {
 		ours := m.IsResponse() && m.ID == a.id && !a.id.IsZero()
 		switch {
 		case err != nil && (ours || last):
@@ -137,19 +131,19 @@ func (a *awaiter) take(data []byte, last bool) error {
 
 // Events returns a reader of the response as a stream, which must be released.
 func (x *Exchange) Events() *sse.Reader {
-	return sse.NewReader(x.Response.Body, x.endpoint.Limits.Bytes())
+	return sse.NewReader(x.Response.Body, x.endpoint.Format.Limit())
 }
 
 // body reads the whole body into a slice of its size.
 func (x *Exchange) body() ([]byte, error) {
-	length, limit := x.Response.ContentLength, int64(x.endpoint.Limits.Bytes())
+	length, limit := x.Response.ContentLength, int64(x.endpoint.Format.Limit())
 	if length > limit {
 		return nil, &lines.TooLongError{Max: int(limit)}
 	}
 	if 0 < length && length <= trustedLength {
 		data := make([]byte, length)
 		if _, err := io.ReadFull(x.Response.Body, data); err != nil {
-			return nil, x.broken(err)
+			return nil, x.unlessEnded(dial.Lost(err))
 		}
 		return data, nil
 	}
@@ -159,15 +153,15 @@ func (x *Exchange) body() ([]byte, error) {
 	_, err := buf.ReadFrom(io.LimitReader(x.Response.Body, max(limit, limit+1)))
 	switch pooled.B = buf.Bytes(); {
 	case err != nil:
-		return nil, x.broken(err)
+		return nil, x.unlessEnded(dial.Lost(err))
 	case int64(buf.Len()) > limit:
 		return nil, &lines.TooLongError{Max: int(limit)}
 	}
 	return bytes.Clone(pooled.B), nil
 }
 
-// Drain reads what is left of a response that has said all that it has to.
-func (x *Exchange) Drain() {
+// drain reads what is left of a response that has said all that it has to.
+func (x *Exchange) drain() {
 	if x.Response.ContentLength != 0 {
 		x.readBriefly(lingerTime)
 	}
@@ -175,7 +169,7 @@ func (x *Exchange) Drain() {
 
 // readBriefly returns as much of a short body as comes within limit.
 func (x *Exchange) readBriefly(limit time.Duration) []byte {
-	defer time.AfterFunc(limit, x.cancel).Stop()
+	defer time.AfterFunc(limit, x.Interrupt).Stop()
 	data, _ := io.ReadAll(io.LimitReader(x.Response.Body, maxErrorBody)) // what came is of use even so
 	return data
 }

@@ -56,79 +56,94 @@ func (e *TooLongError) Salvage() jsonrpc.Message {
 
 // A Reader reads lines of a bounded length.
 type Reader struct {
-	src *bufio.Reader
-	max int
-	err error // the end of src
+	src  *bufio.Reader
+	max  int
+	more bool  // the line goes on
+	err  error // the end of src
 }
 
 // NewReader returns a Reader of lines that have at most limit bytes, not
-// counting the line ending.
+// counting the line ending. It uses r's own buffer if r is a *bufio.Reader.
 func NewReader(r io.Reader, limit int) *Reader {
-	return &Reader{src: bufio.NewReaderSize(r, bufferSize), max: limit}
+	src, ok := r.(*bufio.Reader)
+	if !ok {
+		src = bufio.NewReaderSize(r, bufferSize)
+	}
+	return &Reader{src: src, max: limit}
 }
 
 // Next returns the next line that is not blank, without a byte order mark or
 // white space around it, in memory that the caller owns. After any error but a
 // [*TooLongError] there are no more lines; the usual one is [io.EOF].
 func (r *Reader) Next() ([]byte, error) {
-	for r.err == nil {
-		if line, err := r.read(); err != nil || len(line) > 0 {
-			return line, err
+	if err := r.Await(); err != nil {
+		return nil, err
+	}
+	buf := codec.NewBuffer()
+	defer buf.Release()
+	for {
+		var err error
+		if buf.B, err = r.Append(buf.B[:0]); err != nil {
+			if long, ok := errors.AsType[*TooLongError](err); ok {
+				r.Skip(long)
+			}
+			return nil, err
+		}
+		if line := trim(buf.B); len(line) > 0 {
+			return slices.Clip(bytes.Clone(line)), nil
 		}
 	}
-	return nil, r.err
 }
 
-func (r *Reader) read() ([]byte, error) {
-	part, more := r.part()
-	if !more {
-		return r.finish(part)
+// Await waits until there is more to read, so that an idle stream holds no further buffer.
+func (r *Reader) Await() error {
+	if r.err == nil {
+		_, r.err = r.src.Peek(1)
 	}
-	whole := codec.NewBuffer()
-	defer whole.Release()
-	for {
-		if len(part) > cap(whole.B)-len(whole.B) {
-			whole.B = slices.Grow(whole.B, len(whole.B)+len(part)) // doubling copies less than append does
-		}
-		whole.B = append(whole.B, part...)
-		switch {
-		case !more:
-			return r.finish(whole.B)
-		case len(whole.B)-len("\r") > r.max:
-			return nil, r.skip(whole.B, true)
-		}
-		part, more = r.part()
+	return r.err
+}
+
+// Append appends the next line, as it is but for its ending, to dst. It reports
+// a [*TooLongError] at once; call Skip to read on.
+func (r *Reader) Append(dst []byte) ([]byte, error) {
+	if err := r.Await(); err != nil {
+		return dst, err
 	}
+	start := len(dst)
+	for r.more = true; r.more && len(dst)-start-len("\r") <= r.max; {
+		part := r.part()
+		if len(part) > cap(dst)-len(dst) {
+			dst = slices.Grow(dst, len(dst)+len(part)) // doubling copies less than append does
+		}
+		dst = append(dst, part...)
+	}
+	line := bytes.TrimSuffix(bytes.TrimSuffix(dst[start:], []byte("\n")), []byte("\r"))
+	if len(line) > r.max {
+		return dst[:start], TooLong(r.max, line)
+	}
+	return dst[:start+len(line)], nil
 }
 
 // part reads up to the end of the line or of the buffer.
-func (r *Reader) part() (part []byte, more bool) {
+func (r *Reader) part() []byte {
 	part, err := r.src.ReadSlice('\n')
-	if errors.Is(err, bufio.ErrBufferFull) {
-		return part, true
+	if r.more = errors.Is(err, bufio.ErrBufferFull); !r.more {
+		r.err = err
 	}
-	r.err = err
-	return part, false
+	return part
 }
 
-func (r *Reader) finish(line []byte) ([]byte, error) {
-	line = bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r"))
-	if len(line) > r.max {
-		return nil, r.skip(line, false)
+// Skip drops the rest of a line that was too long, and completes long.Tail.
+func (r *Reader) Skip(long *TooLongError) {
+	for r.more {
+		long.Tail = end(append(long.Tail, end(r.part())...))
 	}
-	return slices.Clip(bytes.Clone(trim(line))), nil
+	long.Tail = bytes.TrimRight(long.Tail, space)
 }
 
-// skip drops the rest of a line that starts with start.
-func (r *Reader) skip(start []byte, more bool) error {
-	head := bytes.Clone(trim(start[:min(len(start), keptSize)]))
-	tail := bytes.Clone(end(start))
-	for more {
-		var part []byte
-		part, more = r.part()
-		tail = end(append(tail, end(part)...))
-	}
-	return &TooLongError{Max: r.max, Head: head, Tail: bytes.TrimRight(tail, space)}
+// TooLong returns the error for a message that starts with start.
+func TooLong(limit int, start []byte) *TooLongError {
+	return &TooLongError{Max: limit, Head: bytes.Clone(trim(start[:min(len(start), keptSize)])), Tail: bytes.Clone(end(start))}
 }
 
 func end(data []byte) []byte { return data[max(0, len(data)-keptSize):] }

@@ -1,0 +1,153 @@
+package dialhttp
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/towpath-mcp/towpath/internal/codec"
+	"github.com/towpath-mcp/towpath/internal/dial"
+	"github.com/towpath-mcp/towpath/jsonrpc"
+	"github.com/towpath-mcp/towpath/transport"
+)
+
+// Header values that all requests share. With no spare capacity, Add copies them.
+var (
+	jsonType     = []string{"application/json"}
+	streamType   = []string{"text/event-stream"}
+	acceptEither = []string{"application/json, text/event-stream"}
+)
+
+var errResend = errors.New("the connection broke off a request that may have run")
+
+// An Exchange is one request and its response.
+type Exchange struct {
+	// Request may be changed until Do.
+	Request  *http.Request
+	Response *http.Response
+	// Interrupt makes Do and reads fail. It may be called from any goroutine.
+	Interrupt func()
+
+	endpoint *Endpoint
+	caller   context.Context
+	detach   func() bool
+	// How far net/http has come: it has sought a connection, has had one, and has heard nothing on it yet.
+	dialed, connected, unanswered atomic.Bool
+}
+
+// Start prepares a request with no body. extra may be nil. The Exchange must be closed.
+func (e *Endpoint) Start(ctx context.Context, method string, extra http.Header) *Exchange {
+	x := &Exchange{endpoint: e, caller: ctx}
+	ctx, x.Interrupt = context.WithCancel(ctx)
+	x.detach = context.AfterFunc(e.open, x.Interrupt)
+	x.Request = e.template.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GetConn:              func(string) { x.dialed.Store(true) },
+		GotConn:              func(httptrace.GotConnInfo) { x.connected.Store(true); x.unanswered.Store(true) },
+		GotFirstResponseByte: func() { x.unanswered.Store(false) },
+	}))
+	header := make(http.Header, len(e.template.Header)+len(extra)+5)
+	maps.Copy(header, e.template.Header)
+	for name, values := range extra {
+		header[headerKey(name)] = slices.Clip(values)
+	}
+	header["Accept"] = streamType
+	x.Request.Method, x.Request.Header = method, header
+	return x
+}
+
+// Post prepares a request that carries m.
+func (e *Endpoint) Post(ctx context.Context, m *jsonrpc.Message, extra http.Header) *Exchange {
+	buf := codec.NewBuffer()
+	buf.B = e.Format.Append(buf.B, m)
+	body := bytes.Clone(buf.B) // net/http may still read it after the response has come
+	buf.Release()
+
+	x := e.Start(ctx, http.MethodPost, extra)
+	req, resets := x.Request, e.resets.Load()
+	req.Header["Accept"], req.Header["Content-Type"] = acceptEither, jsonType
+	req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+	req.GetBody = func() (io.ReadCloser, error) {
+		// net/http also sends a request again when an HTTP/2 server resets it as a
+		// protocol error. Only our own transport tells that from the safe cases.
+		if x.unanswered.Load() && (e.own == nil || e.resets.Load() != resets) {
+			return nil, errResend
+		}
+		return io.NopCloser(bytes.NewReader(body)), nil
+	}
+	return x
+}
+
+// Do sends the request. A status other than 2xx is a [*StatusError].
+func (x *Exchange) Do() (err error) {
+	if x.endpoint.open.Err() != nil {
+		return transport.ErrClosed
+	}
+	if x.Response, err = x.endpoint.client.Do(x.Request); err != nil { //nolint:bodyclose // Close does
+		x.Response = nil
+		return x.unlessEnded(x.classify(err))
+	}
+	if x.Response.StatusCode/100 != 2 {
+		return x.statusError()
+	}
+	return nil
+}
+
+// classify marks an error of http.Client.Do by whether the request can have run.
+func (x *Exchange) classify(err error) error {
+	if outer, ok := errors.AsType[*url.Error](err); ok {
+		err = outer.Err // without the URL's path and query
+	}
+	err = fmt.Errorf("%s://%s: %w", x.Request.URL.Scheme, x.Request.URL.Host, err)
+	op, network := errors.AsType[*net.OpError](err)
+	says := func(text string) bool { return strings.Contains(err.Error(), text) } // net/http has no types for these
+	switch {
+	case errors.Is(err, transport.ErrNotSent): // the word of the user's RoundTripper
+		return err
+	case x.dialed.Load() && !x.connected.Load(), network && op.Op == "dial", says("http: server closed idle connection"):
+		return dial.NotSent(err)
+	case x.unanswered.Load(), x.endpoint.own != nil && x.connected.Load(), network,
+		errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF),
+		says("transport connection broken"), says("stream error: "), says("Client.Timeout exceeded"):
+		return dial.Lost(err)
+	}
+	return err // the RoundTripper's own, such as a failed sign-in: trying again would not help
+}
+
+// unlessEnded returns err, unless it only follows from the end of the call or of the Endpoint.
+func (x *Exchange) unlessEnded(err error) error {
+	if x.endpoint.open.Err() != nil {
+		err = transport.ErrClosed
+	}
+	return cmp.Or(x.caller.Err(), err)
+}
+
+// Close ends the exchange. If the response was not read to its end, that closes
+// the connection, which a modern server takes as a cancellation.
+func (x *Exchange) Close() {
+	if x.Response != nil {
+		x.Response.Body.Close()
+	}
+	x.detach()
+	x.Interrupt()
+}
+
+// Send is Do, through the function do, for a request that awaits no message. It closes x.
+func (x *Exchange) Send(do func(*Exchange) error) error {
+	defer x.Close()
+	err := do(x)
+	if err == nil {
+		x.drain()
+	}
+	return err
+}
