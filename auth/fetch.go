@@ -55,8 +55,9 @@ func fetchJSON(ctx context.Context, base http.RoundTripper, address string, head
 	case err != nil:
 		return &url.Error{Op: "reading", URL: bareURL(req.URL), Err: err}
 	case resp.StatusCode/100 != 2:
-		refusal := &OAuthError{Status: resp.StatusCode}
+		refusal := new(OAuthError)
 		_ = codec.Unmarshal(data, refusal) // the status alone will do
+		refusal.Status = resp.StatusCode
 		return refusal
 	case len(data) > maxDocumentBytes:
 		return fmt.Errorf("the response is larger than %d bytes", maxDocumentBytes)

@@ -107,7 +107,6 @@ func (t *Transport) reuse(a *authority, used *credential, wanted []string) (requ
 		case err == nil:
 			request = nil
 		case code == "invalid_grant":
-			request.known = held.Client
 			fresh = &record{Version: recordVersion, Issuer: a.Issuer, Resource: a.resource, Scopes: held.Scopes}
 		case code == "": // it may pass
 			return nil, err

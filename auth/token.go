@@ -85,7 +85,9 @@ func (a *authority) requestToken(ctx context.Context, reg registration, key *jos
 		for _, name := range []string{"refresh_token", "code", "code_verifier", "assertion", "client_assertion", "subject_token"} {
 			secrets = append(secrets, config.EndpointParams.Get(name))
 		}
-		return nil, &OAuthError{refusal.Response.StatusCode, refusal.ErrorCode, redact(refusal.ErrorDescription, secrets...)}
+		return nil, &OAuthError{
+			Status: refusal.Response.StatusCode, Code: redact(refusal.ErrorCode, secrets...), Description: redact(refusal.ErrorDescription, secrets...),
+		}
 	}
 }
 

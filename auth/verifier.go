@@ -60,7 +60,7 @@ func IntrospectionVerifier(issuer, audience, clientID, clientSecret string, opts
 		form := url.Values{"token": {token}, "token_type_hint": {"access_token"}}
 		err = p.fetch(ctx, func(m issuerMetadata) string { return m.IntrospectionURL }, header, form.Encode(), &claims)
 		if refusal, ok := errors.AsType[*OAuthError](err); ok {
-			refusal.Description = redact(refusal.Description, token, clientSecret, basic)
+			refusal.Code, refusal.Description = redact(refusal.Code, token, clientSecret), redact(refusal.Description, token, clientSecret)
 		}
 		active, answered := claims["active"].(bool)
 		switch kind := strings.ToLower(fmt.Sprint(claims["token_type"], claims["token_use"], claims["typ"])); {
