@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"math"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -17,11 +18,13 @@ import (
 // their number, and so the work of an invalidation.
 const entryOverhead = 4 << 10
 
-// A cache keeps results for as long as their hints allow. A nil one keeps nothing.
-type cache struct {
-	identity func(context.Context) string // nil: private results are not kept
-	capacity int
+var cacheable = []string{
+	mcp.MethodDiscover, mcp.MethodListTools, mcp.MethodListPrompts,
+	mcp.MethodListResources, mcp.MethodListResourceTemplates, mcp.MethodReadResource,
+}
 
+// A cache keeps results for as long as their hints allow.
+type cache struct {
 	mu      sync.Mutex
 	entries *simplelru.LRU[cacheKey, cacheEntry]
 	size    int
@@ -37,117 +40,94 @@ type cacheEntry struct {
 	size     int
 }
 
-// A slot is the place for a request's result, as things stood when it was sent.
-type slot struct {
-	key      cacheKey
-	identity string
-	drops    uint64
-}
-
-func newCache(opts *Options) *cache {
-	if opts.CacheSize < 0 {
-		return nil
-	}
-	c := &cache{identity: opts.CacheIdentity, capacity: opts.CacheSize}
+func newCache() *cache {
+	c := new(cache)
 	c.entries, _ = simplelru.NewLRU(math.MaxInt, func(_ cacheKey, e cacheEntry) { c.size -= e.size }) // fails only for no size
 	return c
 }
 
-// slot returns nil if the result of req must not be cached.
-func (c *cache) slot(ctx context.Context, req *transport.Request) *slot {
-	switch req.Method {
-	case mcp.MethodDiscover, mcp.MethodListTools, mcp.MethodListPrompts,
-		mcp.MethodListResources, mcp.MethodListResourceTemplates, mcp.MethodReadResource:
-	default:
-		return nil
-	}
+// runCached answers from the cache if it can, and else keeps the answer if it may.
+func (x *exchange) runCached(ctx context.Context) (transport.Result, error) {
+	req, identify := x.req, x.opts.CacheIdentity
 	// A header from middleware may be a credential.
-	if c == nil || len(req.SendHeader) > 0 || req.Params.Get("inputResponses") != nil || req.Params.Get("requestState") != nil {
-		return nil
+	if !slices.Contains(cacheable, req.Method) || len(req.SendHeader) > 0 ||
+		req.Params.Get("inputResponses") != nil || req.Params.Get("requestState") != nil {
+		return x.run(ctx)
 	}
 	// Any of _meta may shape the result, but for the trace, which is new each time.
 	meta := string(req.Meta.ClientCapabilities) + string(req.Meta.Extra.Without("traceparent", "tracestate").JSON())
-	s := &slot{key: cacheKey{req.Method, req.Name, string(req.Params.JSON()), meta}}
-	if c.identity != nil {
-		s.identity = c.identity(ctx)
+	key := cacheKey{req.Method, req.Name, string(req.Params.JSON()), meta}
+	var identity string
+	if identify != nil {
+		identity = identify(ctx)
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	s.drops = c.drops
-	return s
-}
+	e, drops := x.cache.get(key)
+	e.result.Cache.TTL = time.Until(e.expires) // a cache further on must not start the time anew
+	if !x.call.Refresh && e.result.Cache.TTL > 0 && (e.result.Cache.Scope == mcp.CachePublic || e.identity == identity) {
+		return e.result, nil
+	}
 
-// get returns a fresh result, with the time that it has left as its hint.
-func (c *cache) get(s *slot) (transport.Result, bool) {
-	if s == nil {
-		return transport.Result{}, false
+	res, err := x.run(ctx)
+	if err != nil {
+		return res, err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	e, ok := c.entries.Get(s.key)
-	e.result.Cache.TTL = time.Until(e.expires)
-	return e.result, ok && e.result.Cache.TTL > 0 && (e.result.Cache.Scope == mcp.CachePublic || e.identity == s.identity)
-}
-
-func (c *cache) put(ctx context.Context, s *slot, res *transport.Result) {
-	if s == nil {
-		return
-	}
-	size := entryOverhead + len(s.key.params) + len(s.key.meta) + len(res.ServerInfo) + len(res.Meta.JSON())
-	for _, m := range res.Body {
-		size += len(m.Name) + len(m.Value)
-	}
+	e = cacheEntry{result: res, identity: identity}
 	// A sign-in during the request leaves it open whose result this is.
-	attributable := res.Cache.Scope == mcp.CachePublic || c.identity != nil && c.identity(ctx) == s.identity
+	if res.Type == mcp.ResultComplete && (res.Cache.Scope == mcp.CachePublic || identify != nil && identify(ctx) == identity) {
+		e.expires = time.Now().Add(res.Cache.TTL)
+	}
+	x.cache.put(key, e, drops, x.opts.CacheSize)
+	return res, nil
+}
 
+// get returns an entry, stale if there is none, and the number of drops so far.
+func (c *cache) get(key cacheKey) (_ cacheEntry, drops uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.entries.Remove(s.key)
+	e, _ := c.entries.Get(key)
+	return e, c.drops
+}
+
+func (c *cache) put(key cacheKey, e cacheEntry, drops uint64, capacity int) {
+	e.size = entryOverhead + len(key.name) + len(key.params) + len(key.meta) + len(e.result.ServerInfo)
+	for _, m := range slices.Concat(e.result.Body, e.result.Meta) {
+		e.size += len(m.Name) + len(m.Value)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.entries.Remove(key)
 	// After a drop, the result may be from before the change that caused it.
-	if !attributable || res.Type != mcp.ResultComplete || res.Cache.TTL <= 0 || size > c.capacity || c.drops != s.drops {
+	if time.Until(e.expires) <= 0 || e.size > capacity || c.drops != drops {
 		return
 	}
-	c.entries.Add(s.key, cacheEntry{*res, s.identity, time.Now().Add(res.Cache.TTL), size})
-	for c.size += size; c.size > c.capacity; {
+	c.entries.Add(key, e)
+	for c.size += e.size; c.size > capacity; {
 		c.entries.RemoveOldest()
 	}
 }
 
-// drop removes the results whose key matches.
-func (c *cache) drop(match func(cacheKey) bool) {
-	if c == nil {
-		return
-	}
+// drop removes the results of the methods that start with prefix. With a uri,
+// it removes only those of that resource and of the ones that it is a part of.
+func (c *cache) drop(prefix, uri string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.drops++
 	for _, key := range c.entries.Keys() {
-		if match(key) {
+		if strings.HasPrefix(key.method, prefix) && (uri == "" || strings.HasPrefix(uri, key.name)) {
 			c.entries.Remove(key)
 		}
 	}
 }
 
-// dropMethods removes the results of the methods that start with prefix.
-func (c *cache) dropMethods(prefix string) {
-	c.drop(func(k cacheKey) bool { return strings.HasPrefix(k.method, prefix) })
-}
-
 // invalidate forgets what a notification makes stale.
-func (c *core) invalidate(n transport.Notification) {
+func (c *cache) invalidate(n transport.Notification) {
 	switch n.Method {
 	case mcp.MethodAcknowledged: // nobody was told of the changes before it
-		c.tools.outdate()
-		c.cache.dropMethods("")
-	case mcp.MethodToolsChanged:
-		c.tools.outdate()
-		c.cache.dropMethods("tools/")
-	case mcp.MethodPromptsChanged:
-		c.cache.dropMethods("prompts/")
-	case mcp.MethodResourcesChanged:
-		c.cache.dropMethods("resources/")
+		c.drop("", "")
+	case mcp.MethodToolsChanged, mcp.MethodPromptsChanged, mcp.MethodResourcesChanged:
+		c.drop(strings.Split(n.Method, "/")[1], "")
 	case mcp.MethodResourceUpdated:
-		uri, _ := n.Params.Text("uri") // may be a part of the resource that was read
-		c.cache.drop(func(k cacheKey) bool { return k.method == mcp.MethodReadResource && strings.HasPrefix(uri, k.name) })
+		uri, _ := n.Params.Text("uri")
+		c.drop(mcp.MethodReadResource, uri)
 	}
 }

@@ -4,13 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
-	"github.com/towpath-mcp/towpath/jsonrpc"
+	"github.com/towpath-mcp/towpath/internal/dial"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/transport"
 )
 
-// Errors to test for with [errors.Is]. A server's refusal is a [*jsonrpc.Error].
+// Errors to test for with [errors.Is]. A server's refusal is a *jsonrpc.Error.
 var (
 	// ErrClosed means that the client was closed.
 	ErrClosed = transport.ErrClosed
@@ -46,11 +47,7 @@ type OutcomeUnknownError struct {
 }
 
 func (e *OutcomeUnknownError) Error() string {
-	what := e.Method
-	if e.Name != "" {
-		what += fmt.Sprintf(" %q", e.Name)
-	}
-	return fmt.Sprintf("the outcome of %s is unknown: %v", what, e.Err)
+	return fmt.Sprintf("the outcome of %s is unknown: %v", strings.TrimSpace(e.Method+" "+e.Name), e.Err)
 }
 
 // Unwrap returns the cause.
@@ -61,19 +58,24 @@ func outcomeUnknown(req *transport.Request, cause error) error {
 	return &OutcomeUnknownError{Method: req.Method, Name: req.Name, IdempotencyKey: key, Err: cause}
 }
 
+// invalidResult returns nil if cause is nil.
 func invalidResult(method string, cause error) error {
+	if cause == nil {
+		return nil
+	}
 	return fmt.Errorf("%w of %s: %w", ErrInvalidResult, method, cause)
 }
 
-func hasCode(err error, code int) bool {
-	wire, ok := errors.AsType[*jsonrpc.Error](err)
-	return ok && wire.Code == code
+// mayHaveRun reports whether err leaves open what became of a request that was sent.
+func mayHaveRun(err error) bool {
+	abandoned := errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, ErrClosed)
+	return errors.Is(err, transport.ErrLost) || dial.HasCode(err, mcp.CodeOutcomeUnknown) || abandoned && !didNotRun(err)
 }
 
 // didNotRun reports whether err says that the request had no effect and may be sent again.
 func didNotRun(err error) bool {
 	return !errors.Is(err, transport.ErrLost) &&
-		(errors.Is(err, transport.ErrNotSent) || hasCode(err, mcp.CodeUnavailable))
+		(errors.Is(err, transport.ErrNotSent) || dial.HasCode(err, mcp.CodeUnavailable))
 }
 
 // afterRunning returns the error of a step that follows one which may have run.

@@ -6,191 +6,174 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/towpath-mcp/towpath/internal/dial"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/transport"
 )
 
 // reads are the methods that change nothing.
-var reads = []string{
-	mcp.MethodDiscover, mcp.MethodListTools, mcp.MethodListPrompts, mcp.MethodGetPrompt, mcp.MethodListResources,
-	mcp.MethodListResourceTemplates, mcp.MethodReadResource, mcp.MethodComplete, mcp.MethodListen,
-}
+var reads = append([]string{mcp.MethodGetPrompt, mcp.MethodComplete, mcp.MethodListen}, cacheable...)
 
-// An exchange takes one request to its result, through all rounds of input and
-// all attempts at each.
+// An exchange takes one round of a request to its result, in as many attempts
+// as are needed and safe.
 type exchange struct {
-	*call
-	tool         *toolInfo // nil while it is not known
-	rounds       int
-	relisted     bool
-	started      time.Time
-	lost         error       // of the first attempt that may have run unanswered
-	acknowledged atomic.Bool // a listen is open
+	*Client
+	req      *transport.Request
+	notifier transport.Notifier
+	tool     *toolInfo // nil while it is not known
+	relisted bool
+	lost     error // of the first attempt that may have run unanswered
+
+	notifications activity
+	listening     atomic.Bool
 }
 
-// exchange is the handler below the middleware.
-func (c *Client) exchange(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
-	if c.open.Err() != nil {
-		return transport.Result{}, ErrClosed
+func (x *exchange) run(ctx context.Context) (transport.Result, error) {
+	if x.req.Method == mcp.MethodCallTool {
+		x.tool, _ = x.tools.Get(x.req.Name)
 	}
-	if err := ctx.Err(); err != nil {
-		return transport.Result{}, err
-	}
-	current, _ := ctx.Value(callKey{}).(*call)
-	if current == nil || current.client.core != c.core { // middleware brought a context of its own
-		current = &call{client: c}
-	}
-	req = c.identify(req)
-	slot := c.cache.slot(ctx, req)
-	if !current.client.call.Refresh {
-		if res, ok := c.cache.get(slot); ok {
-			return res, nil
+	started := time.Now()
+	for attempts := 1; ; attempts++ {
+		res, err := x.attempt(ctx, started)
+		if dial.HasCode(err, mcp.CodeHeaderMismatch) && x.relist(ctx) { // the schema is new to us, and so are the headers
+			res, err = x.attempt(ctx, started)
 		}
-	}
-
-	x := &exchange{call: current, started: time.Now()}
-	var h transport.Handler = x
-	if !current.relayed {
-		h = transport.AnswerInput(c.Answer, c.opts.MaxInputRounds)(x)
-	}
-	if req.Method == mcp.MethodListen {
-		n = x.watchChanges(n)
-	}
-	res, err := h.Handle(ctx, req, n)
-	if err != nil {
-		return transport.Result{}, x.failure(req, err)
-	}
-	if x.rounds == 1 {
-		c.cache.put(ctx, slot, &res)
-	}
-	return res, nil
-}
-
-// Handle sends one round, as often as is needed and safe.
-func (x *exchange) Handle(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
-	c := x.client
-	x.rounds++
-	isTool := req.Method == mcp.MethodCallTool
-	if isTool && x.tool == nil {
-		x.tool, _ = c.tools.Get(req.Name)
-	}
-	for attempt := 1; ; attempt++ {
-		res, err := x.attempt(ctx, req, n)
 		if err == nil {
-			if isTool {
-				x.toolRan.Store(true)
-			}
 			return res, nil
 		}
-		if isTool && !x.relisted && hasCode(err, mcp.CodeHeaderMismatch) {
-			// The schema is new to us or has changed, and with it the headers.
-			x.relisted = true
-			if x.tool = c.findTool(ctx, req.Name); x.tool == nil {
-				return res, err
-			}
-			continue
-		}
-		lost := errors.Is(err, transport.ErrLost)
-		if lost && x.lost == nil {
+		if x.lost == nil && mayHaveRun(err) {
 			x.lost = err
 		}
-		if attempt >= c.opts.MaxAttempts || x.acknowledged.Load() {
-			return res, err
+		if attempts >= x.opts.MaxAttempts || !x.mayRetry(ctx, err) {
+			return res, x.failure(err)
 		}
-		if again := didNotRun(err) || lost && x.mayRepeat(ctx, req); !again {
-			return res, err
-		}
-		c.opts.Logger.DebugContext(ctx, "sending a request again", "method", req.Method, "attempt", attempt+1, "error", err)
-		if stopped := c.pause(ctx, attempt, 2*time.Second); stopped != nil {
-			return res, fmt.Errorf("%w, after: %w", stopped, err)
+		x.opts.Logger.DebugContext(ctx, "sending a request again", "method", x.req.Method, "error", err)
+		if stopped := x.pause(ctx, attempts); stopped != nil {
+			return res, x.failure(fmt.Errorf("%w, after: %w", stopped, err))
 		}
 	}
 }
 
-// attempt sends req once.
-func (x *exchange) attempt(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
-	if x.lost != nil && !x.isRead(req) {
-		marked := *req
+// attempt sends the request once.
+func (x *exchange) attempt(ctx context.Context, started time.Time) (transport.Result, error) {
+	req := x.identify(x.req)
+	if x.lost != nil && !x.isRead() {
 		// A relayed request may have been lost on an earlier hop too.
 		earlier, _ := strconv.ParseInt(string(req.Meta.Extra.Get(mcp.MetaReissuedAfter)), 10, 64)
-		elapsed := strconv.AppendInt(nil, earlier+time.Since(x.started).Milliseconds(), 10)
-		marked.Meta.Extra = req.Meta.Extra.With(mcp.MetaReissuedAfter, elapsed)
-		req = &marked
+		elapsed := strconv.AppendInt(nil, earlier+time.Since(started).Milliseconds(), 10)
+		req.Meta.Extra = req.Meta.Extra.With(mcp.MetaReissuedAfter, elapsed)
 	}
 	if x.tool != nil && len(x.tool.mirrored) > 0 {
-		header, err := x.tool.mirrored.Header(req.Params.Get("arguments"))
-		if err != nil {
+		var err error
+		if req.SendHeader, err = x.tool.mirrored.Header(req.Params.Get("arguments")); err != nil {
 			return transport.Result{}, fmt.Errorf("tool %q: %w", req.Name, err)
 		}
-		mirrored := *req
-		maps.Copy(header, req.SendHeader)
-		mirrored.SendHeader = header
-		req = &mirrored
+		maps.Copy(req.SendHeader, x.req.SendHeader)
 	}
-	if limit := cmp.Or(x.client.call.Timeout, x.client.opts.Timeout); limit > 0 {
-		return x.handleWithin(ctx, limit, req, n)
+	if limit := cmp.Or(x.call.Timeout, x.opts.Timeout); limit > 0 {
+		return x.handleWithin(ctx, limit, req)
 	}
-	return x.client.conn.Handle(ctx, req, n)
+	return x.conn.Handle(ctx, req, x)
 }
 
-func (x *exchange) isRead(req *transport.Request) bool {
-	return slices.Contains(reads, req.Method) || slices.Contains(x.client.opts.SafeMethods, req.Method)
+// Notify keeps the cache and the timeout in step with the request's notifications.
+func (x *exchange) Notify(ctx context.Context, n transport.Notification) error {
+	x.notifications.add(1)
+	defer x.notifications.add(-1)
+	if n.Method == mcp.MethodAcknowledged && x.req.Method == mcp.MethodListen {
+		x.listening.Store(true)
+	}
+	x.cache.invalidate(n)
+	return x.notifier.Notify(ctx, n)
 }
 
-// mayRepeat reports whether req can be sent again although it may have run.
-func (x *exchange) mayRepeat(ctx context.Context, req *transport.Request) bool {
+func (x *exchange) isRead() bool {
+	return slices.Contains(reads, x.req.Method) || slices.Contains(x.opts.SafeMethods, x.req.Method)
+}
+
+// mayRetry reports whether another attempt is safe, and may get past err.
+func (x *exchange) mayRetry(ctx context.Context, err error) bool {
 	switch {
-	case x.client.call.Reissue || x.isRead(req):
-		return true
-	case req.Method != mcp.MethodCallTool:
+	case x.listening.Load(): // its owner must learn of the gap
 		return false
-	}
-	if tool := x.client.currentTool(ctx, req.Name); tool != nil {
-		x.tool = tool
-		return tool.repeatable
+	case !errors.Is(err, transport.ErrLost):
+		return didNotRun(err)
+	case x.call.Reissue || x.isRead():
+		return true
+	case x.tool == nil || x.tool.repeatable:
+		// A deploy may have changed the tool, so the old listing and a new one must agree.
+		return (x.relisted || x.relist(ctx)) && x.tool.repeatable
 	}
 	return false
 }
 
+// relist looks the tool up afresh, once, and reports whether it did.
+func (x *exchange) relist(ctx context.Context) bool {
+	if x.relisted || x.req.Method != mcp.MethodCallTool {
+		return false
+	}
+	x.tool = x.findTool(ctx, x.req.Name)
+	x.relisted = x.tool != nil
+	return x.relisted
+}
+
 // failure returns what the caller is told of err, given the attempts before it.
-func (x *exchange) failure(req *transport.Request, err error) error {
-	if x.lost != nil && !errors.Is(err, x.lost) {
+func (x *exchange) failure(err error) error {
+	if x.lost == nil || x.isRead() {
+		return err
+	}
+	if !errors.Is(err, x.lost) {
 		err = fmt.Errorf("%w; then: %w", x.lost, afterRunning(err))
 	}
-	unknown := x.lost != nil || errors.Is(err, ErrTimeout) || hasCode(err, mcp.CodeOutcomeUnknown)
-	if unknown && !x.isRead(req) {
-		return outcomeUnknown(req, err)
-	}
-	return err
+	return outcomeUnknown(x.req, err)
 }
 
-// watchChanges keeps what the client remembers in step with a listen.
-func (x *exchange) watchChanges(next transport.Notifier) transport.Notifier {
-	return transport.NotifierFunc(func(ctx context.Context, n transport.Notification) error {
-		if n.Method == mcp.MethodAcknowledged {
-			x.acknowledged.Store(true)
+// handleWithin sends req, and gives up when the server is silent for limit.
+func (x *exchange) handleWithin(ctx context.Context, limit time.Duration, req *transport.Request) (transport.Result, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	var watchdog sync.WaitGroup
+	defer watchdog.Wait()
+	defer cancel(nil)
+	watchdog.Go(func() {
+		for left := limit; dial.Sleep(ctx, left) == nil && !x.listening.Load(); {
+			// An older server asks its questions while the request is open, and not
+			// every transport can tell for which one. So any question stops the clock.
+			if left = limit - min(x.notifications.idle(), x.questions.idle()); left <= 0 {
+				cancel(ErrTimeout)
+			}
 		}
-		x.client.invalidate(n)
-		return next.Notify(ctx, n)
 	})
+	res, err := x.conn.Handle(ctx, req, x)
+	if err != nil && errors.Is(context.Cause(ctx), ErrTimeout) {
+		err = ErrTimeout
+	}
+	return res, err
 }
 
-// pause waits after a number of failures in a row: twice as long after each,
-// and at random, so that the clients of one server do not come back together.
-func (c *core) pause(ctx context.Context, failures int, longest time.Duration) error {
-	delay := min(25*time.Millisecond<<min(failures, 16), longest)
-	select {
-	case <-time.After(delay/2 + rand.N(delay/2)):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-c.open.Done():
-		return ErrClosed
+// An activity tells for how long nothing has been going on.
+type activity struct {
+	mu      sync.Mutex
+	running int
+	changed time.Time
+}
+
+func (a *activity) add(n int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.running, a.changed = a.running+n, time.Now()
+}
+
+func (a *activity) idle() time.Duration {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.running > 0 {
+		return 0
 	}
+	return time.Since(a.changed)
 }

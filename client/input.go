@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -31,13 +32,14 @@ func (c *Client) Answer(ctx context.Context, requests map[string]mcp.InputReques
 
 // answerPeer answers a server that sends its requests by itself, and tells it what we lack.
 func (c *Client) answerPeer(ctx context.Context, req mcp.InputRequest) (json.RawMessage, error) {
+	c.questions.add(1)
+	defer c.questions.add(-1)
 	answer, err := c.answer(ctx, req)
-	if errors.Is(err, ErrCannotAnswer) {
-		code := jsonrpc.CodeInvalidParams
-		if errors.Is(err, errNoCallback) {
-			code = jsonrpc.CodeMethodNotFound
-		}
-		return nil, &jsonrpc.Error{Code: code, Message: err.Error()}
+	switch {
+	case errors.Is(err, errNoCallback):
+		err = jsonrpc.Errorf(jsonrpc.CodeMethodNotFound, "%v", err)
+	case errors.Is(err, ErrCannotAnswer):
+		err = jsonrpc.Errorf(jsonrpc.CodeInvalidParams, "%v", err)
 	}
 	return answer, err
 }
@@ -48,11 +50,8 @@ func (c *Client) answer(ctx context.Context, req mcp.InputRequest) (json.RawMess
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	c.questions.begin()
-	defer c.questions.end()
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := c.whileOpen(ctx)
 	defer cancel()
-	defer context.AfterFunc(c.open, cancel)()
 
 	var answer any
 	var err error
@@ -120,52 +119,30 @@ func (c *Client) parseQuestion(raw []byte) (*mcp.ElicitParams, error) {
 	if err := codec.Unmarshal(raw, params); err != nil {
 		return nil, err
 	}
-	switch params.Mode {
-	case "", mcp.ElicitForm:
-		params.Mode, params.URL = mcp.ElicitForm, ""
-		if codec.Kind(params.RequestedSchema) != '{' {
-			return nil, errors.New("the form has no requestedSchema")
-		}
-	case mcp.ElicitURL:
-		if !c.opts.ElicitURLs {
-			return nil, errors.New("it asks to visit a URL, and the ElicitURLs option is not set")
-		}
+	params.Mode = cmp.Or(params.Mode, mcp.ElicitForm)
+	switch page, err := url.Parse(params.URL); {
+	case params.Mode == mcp.ElicitForm && codec.Kind(params.RequestedSchema) == '{':
+		params.URL = ""
+	case params.Mode != mcp.ElicitURL:
+		return nil, errors.New("it is neither a form with a requestedSchema nor a URL to visit")
+	case !c.opts.ElicitURLs:
+		return nil, errors.New("it asks to visit a URL, and the ElicitURLs option is not set")
+	case err != nil || page.Host == "" || page.Scheme != "https" && page.Scheme != "http":
 		// The callback is likely to hand it to the system's opener, which runs other schemes.
-		if u, err := url.Parse(params.URL); err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http" {
-			return nil, errors.New("the URL to visit is not http or https")
-		}
-	default:
-		return nil, fmt.Errorf("unknown mode %.100q", params.Mode)
+		return nil, errors.New("the URL to visit is not http or https")
 	}
 	return params, nil
 }
 
-// completeForm returns the answer with the defaults of the fields that it leaves out.
-func completeForm(form mcp.Schema, answer map[string]any) (map[string]any, error) {
-	var fields struct {
-		Properties map[string]struct {
-			Default json.RawMessage `json:"default"`
-		} `json:"properties"`
-	}
-	_ = codec.Unmarshal(form, &fields) // a form that cannot be read has no defaults
-	content := make(map[string]any, len(fields.Properties))
-	for name, field := range fields.Properties {
-		if !codec.Absent(field.Default) {
-			content[name] = field.Default
-		}
-	}
-	for name, value := range answer {
-		if value != nil {
-			content[name] = value
-		}
-	}
-	encoded, err := codec.Marshal(content)
+// completeForm checks an answer, and adds the defaults of the fields that it leaves out.
+func completeForm(form mcp.Schema, answer map[string]any) (content map[string]any, err error) {
+	checked, err := schema.Input[map[string]any](form)
 	if err != nil {
-		return nil, err
+		return answer, nil // the server checks the answer too, so a form that we cannot compile is left to it
 	}
-	// The server checks the answer too, so a form that we cannot compile is left to it.
-	if validator, err := schema.Compile(form); err == nil {
-		return content, validator.Validate(encoded)
+	encoded, err := codec.Marshal(answer)
+	if err == nil {
+		err = checked.Decode(encoded, &content)
 	}
-	return content, nil
+	return content, err
 }

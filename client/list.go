@@ -6,12 +6,11 @@ import (
 	"fmt"
 	"hash/maphash"
 	"iter"
-	"slices"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
+	"github.com/towpath-mcp/towpath/internal/dial"
 	"github.com/towpath-mcp/towpath/jsonrpc"
 	"github.com/towpath-mcp/towpath/mcp"
-	"github.com/towpath-mcp/towpath/transport"
 )
 
 // Tools yields the server's tools, fetching pages as they are needed. An error
@@ -19,38 +18,31 @@ import (
 // left out; so is a tool whose x-mcp-header marks are invalid.
 func (c *Client) Tools(ctx context.Context) iter.Seq2[mcp.Tool, error] {
 	return func(yield func(mcp.Tool, error) bool) {
-		changes := c.tools.changes.Load()
-		l := list[mcp.Tool]{
-			client: c, method: mcp.MethodListTools, member: "tools",
-			id:    func(t *mcp.Tool) string { return t.Name },
-			admit: func(t *mcp.Tool) error { return c.tools.learn(t, changes) },
+		for tool, err := range List(ctx, c, mcp.MethodListTools, "tools", func(t *mcp.Tool) string { return t.Name }) {
+			if err != nil {
+				yield(tool, err)
+			} else if unusable := c.learn(&tool); unusable != nil {
+				c.skip(ctx, mcp.MethodListTools, tool.Name, unusable)
+			} else if !yield(tool, nil) {
+				return
+			}
 		}
-		l.all(ctx)(yield)
 	}
 }
 
 // Prompts yields the server's prompts, as [Client.Tools] does its tools.
 func (c *Client) Prompts(ctx context.Context) iter.Seq2[mcp.Prompt, error] {
-	id := func(p *mcp.Prompt) string { return p.Name }
-	return list[mcp.Prompt]{client: c, method: mcp.MethodListPrompts, member: "prompts", id: id}.all(ctx)
+	return List(ctx, c, mcp.MethodListPrompts, "prompts", func(p *mcp.Prompt) string { return p.Name })
 }
 
 // Resources yields the server's resources, as [Client.Tools] does its tools.
 func (c *Client) Resources(ctx context.Context) iter.Seq2[mcp.Resource, error] {
-	id := func(r *mcp.Resource) string { return r.URI }
-	return list[mcp.Resource]{client: c, method: mcp.MethodListResources, member: "resources", id: id}.all(ctx)
+	return List(ctx, c, mcp.MethodListResources, "resources", func(r *mcp.Resource) string { return r.URI })
 }
 
 // ResourceTemplates yields the server's resource templates, as [Client.Tools] does its tools.
 func (c *Client) ResourceTemplates(ctx context.Context) iter.Seq2[mcp.ResourceTemplate, error] {
-	id := func(t *mcp.ResourceTemplate) string { return t.URITemplate }
-	return list[mcp.ResourceTemplate]{client: c, method: mcp.MethodListResourceTemplates, member: "resourceTemplates", id: id}.all(ctx)
-}
-
-// List yields the entries of a paged method of an extension, which stand in the
-// named member of each result. id returns what tells an entry from the others.
-func List[T any](ctx context.Context, c *Client, method, member string, id func(*T) string) iter.Seq2[T, error] {
-	return list[T]{client: c, method: method, member: member, id: id}.all(ctx)
+	return List(ctx, c, mcp.MethodListResourceTemplates, "resourceTemplates", func(t *mcp.ResourceTemplate) string { return t.URITemplate })
 }
 
 // Collect gathers a list into a slice. With an error come the entries before it.
@@ -65,106 +57,73 @@ func Collect[T any](entries iter.Seq2[T, error]) ([]T, error) {
 	return all, nil
 }
 
-type list[T any] struct {
-	client         *Client
-	method, member string
-	id             func(*T) string
-	admit          func(*T) error // optional
-}
-
-func (l list[T]) all(ctx context.Context) iter.Seq2[T, error] {
+// List yields the entries of a paged method of an extension, which stand in the
+// named member of each result. id returns what tells an entry from the others.
+func List[T any](ctx context.Context, c *Client, method, member string, id func(*T) string) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
-		if err := l.walk(ctx, yield); err != nil {
-			l.client.cache.dropMethods(l.method) // a cached page may hold a cursor that has expired
-			var none T
-			yield(none, err)
+		earlier := map[uint64]bool{} // pages overlap if the list changes, or starts over
+		for page, err := range c.pages(ctx, method) {
+			var entries []T
+			if err == nil {
+				entries, err = decodeEntries(page.Get(member), func(entry *T, why error) { c.skip(ctx, method, id(entry), why) })
+				err = invalidResult(method, err)
+			}
+			if err != nil {
+				yield(*new(T), err)
+				return
+			}
+			for i := range entries {
+				if name := id(&entries[i]); name == "" {
+					c.skip(ctx, method, name, errors.New("it has no name or URI"))
+				} else if !earlier[maphash.String(seed, name)] && !yield(entries[i], nil) {
+					return
+				}
+			}
+			for i := range entries {
+				earlier[maphash.String(seed, id(&entries[i]))] = true
+			}
 		}
 	}
 }
 
-func (l list[T]) walk(ctx context.Context, yield func(T, error) bool) error {
-	var cursor *string
-	opening := map[string]bool{} // the ids on the first page
-	seed, followed := maphash.MakeSeed(), map[uint64]bool{}
-	for range l.client.opts.MaxPages {
-		entries, next, err := l.page(ctx, cursor)
-		// "" is a cursor like any other, but some servers mean "the end" by it.
-		// They show that by refusing it, or by starting over.
-		if cursor != nil && *cursor == "" && (hasCode(err, jsonrpc.CodeInvalidParams) ||
-			err == nil && l.startsOver(entries, next, opening)) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-		if next != nil {
-			sum := maphash.String(seed, *next)
+// pages yields the body of each page. Any cursor leads on, also an empty one.
+func (c *Client) pages(ctx context.Context, method string) iter.Seq2[jsonrpc.Object, error] {
+	return func(yield func(jsonrpc.Object, error) bool) {
+		var params jsonrpc.Object
+		followed, restarted := map[uint64]bool{}, false
+		for range c.opts.MaxPages {
+			res, err := c.request(ctx, method, params)
+			if params != nil && !restarted && dial.HasCode(err, jsonrpc.CodeInvalidParams) {
+				c.cache.drop(method, "") // the cursor has expired, perhaps in the cache
+				params, restarted = nil, true
+				clear(followed)
+				continue
+			}
+			next := res.Body.Get("nextCursor")
+			if !yield(res.Body, err) || err != nil || codec.Absent(next) {
+				return
+			}
+			sum := maphash.Bytes(seed, next)
 			if followed[sum] {
-				return fmt.Errorf("%w: %s repeats the cursor %.100q", ErrIncompleteList, l.method, *next)
+				yield(nil, fmt.Errorf("%w: %s repeats the cursor %.100q", ErrIncompleteList, method, next))
+				return
 			}
-			followed[sum] = true
+			params, followed[sum] = jsonrpc.Object{{Name: "cursor", Value: next}}, true
 		}
-		for i := range entries {
-			if cursor == nil && next != nil {
-				opening[l.id(&entries[i])] = true
-			}
-			if !yield(entries[i], nil) {
-				return nil
-			}
-		}
-		if cursor = next; cursor == nil {
-			return nil
-		}
+		yield(nil, fmt.Errorf("%w: %s has more than %d pages (the MaxPages option)", ErrIncompleteList, method, c.opts.MaxPages))
 	}
-	return fmt.Errorf("%w: %s has more than %d pages (the MaxPages option)", ErrIncompleteList, l.method, l.client.opts.MaxPages)
 }
 
-func (l list[T]) startsOver(entries []T, next *string, opening map[string]bool) bool {
-	if len(entries) == 0 {
-		return next != nil && *next == ""
-	}
-	return !slices.ContainsFunc(entries, func(entry T) bool { return !opening[l.id(&entry)] })
-}
-
-func (l list[T]) page(ctx context.Context, cursor *string) (entries []T, next *string, err error) {
-	req := &transport.Request{ID: wanted, Method: l.method}
-	if cursor != nil {
-		req.Params = jsonrpc.Object{{Name: "cursor", Value: codec.Quote(*cursor)}}
-	}
-	res, err := l.client.send(ctx, req)
-	if err != nil {
-		return nil, nil, err
-	}
-	if text, ok := res.Body.Text("nextCursor"); ok {
-		next = &text
-	} else if !codec.Absent(res.Body.Get("nextCursor")) {
-		return nil, nil, invalidResult(l.method, errors.New("nextCursor is not a string"))
-	}
-	if entries, err = l.decode(ctx, res.Body.Get(l.member)); err != nil {
-		return nil, nil, invalidResult(l.method, fmt.Errorf("%s: %w", l.member, err))
-	}
-	kept := entries[:0]
-	for i := range entries {
-		if err := l.check(&entries[i]); err != nil {
-			l.skip(ctx, &entries[i], err)
-		} else {
-			kept = append(kept, entries[i])
-		}
-	}
-	return kept, next, nil
-}
-
-func (l list[T]) decode(ctx context.Context, array []byte) ([]T, error) {
-	var entries []T
-	if codec.Kind(array) == 'n' || codec.Redecode(array, &entries) == nil {
+func decodeEntries[T any](array []byte, skip func(*T, error)) (entries []T, err error) {
+	if codec.Redecode(array, &entries) == nil {
 		return entries, nil
 	}
 	// One entry must not hide the others, so take them singly.
 	entries = nil
-	err := codec.Elements(array, func(raw []byte) error {
+	err = codec.Elements(array, func(raw []byte) error {
 		var entry T
-		if err := codec.Unmarshal(raw, &entry); err != nil {
-			l.skip(ctx, &entry, err)
+		if err := codec.Redecode(raw, &entry); err != nil {
+			skip(&entry, err)
 		} else {
 			entries = append(entries, entry)
 		}
@@ -173,17 +132,6 @@ func (l list[T]) decode(ctx context.Context, array []byte) ([]T, error) {
 	return entries, err
 }
 
-func (l list[T]) check(entry *T) error {
-	switch {
-	case l.id(entry) == "":
-		return errors.New("it has no name or URI")
-	case l.admit != nil:
-		return l.admit(entry)
-	}
-	return nil
-}
-
-func (l list[T]) skip(ctx context.Context, entry *T, why error) {
-	l.client.opts.Logger.WarnContext(ctx, "leaving a malformed entry out of a list",
-		"method", l.method, "entry", fmt.Sprintf("%.200s", l.id(entry)), "error", why)
+func (c *core) skip(ctx context.Context, method, entry string, why error) {
+	c.opts.Logger.WarnContext(ctx, "leaving a malformed entry out of a list", "method", method, "entry", fmt.Sprintf("%.200s", entry), "error", why)
 }

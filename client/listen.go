@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,13 +9,18 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/towpath-mcp/towpath/internal/codec"
+	"github.com/towpath-mcp/towpath/internal/dial"
 	"github.com/towpath-mcp/towpath/jsonrpc"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/transport"
 )
 
-// longestReopenDelay is also how long a stream must last for the delay to start over.
-const longestReopenDelay = 10 * time.Second
+// stableAfter is how long a stream must last for its end not to count as a failure.
+const stableAfter = 10 * time.Second
+
+// refusals are the codes after which listening again is of no use.
+var refusals = []int{jsonrpc.CodeMethodNotFound, jsonrpc.CodeInvalidParams, mcp.CodeMissingCapability, mcp.CodeUnsupportedRevision, mcp.CodeInsufficientScope}
 
 // A Listener says which changes to hear of: those whose callback is set. The
 // callbacks run one at a time, after the cache has dropped what changed, and
@@ -39,11 +45,9 @@ type Listener struct {
 
 // A Subscription is a stream of changes that reopens itself.
 type Subscription struct {
-	client   *Client
 	listener Listener
 	accepted atomic.Pointer[mcp.SubscriptionFilter]
 	opened   chan struct{} // closed at the first acknowledgement
-	calling  atomic.Bool   // a callback may be running
 
 	cancel context.CancelFunc
 	done   chan struct{}
@@ -55,38 +59,24 @@ type Subscription struct {
 // the server refuses to reopen it.
 func (c *Client) Listen(ctx context.Context, l Listener) (*Subscription, error) {
 	l.Resources = slices.Clone(l.Resources)
-	filter, err := jsonrpc.ObjectOf(mcp.SubscriptionFilter{
+	filter, _ := jsonrpc.ObjectOf(mcp.SubscriptionFilter{ // always encodes
 		ToolsListChanged:      l.ToolsChanged != nil,
 		PromptsListChanged:    l.PromptsChanged != nil,
 		ResourcesListChanged:  l.ResourcesChanged != nil,
 		ResourceSubscriptions: l.Resources,
 	})
-	if err != nil {
-		return nil, err
-	}
 	for _, m := range l.Filter {
 		filter = filter.With(m.Name, m.Value)
 	}
-	req := &transport.Request{
-		ID: wanted, Method: mcp.MethodListen,
-		Params: jsonrpc.Object{{Name: "notifications", Value: filter.JSON()}},
-	}
+	req := &transport.Request{ID: wanted, Method: mcp.MethodListen, Params: jsonrpc.Object{{Name: "notifications", Value: filter.JSON()}}}
 
-	s := &Subscription{client: c, listener: l, opened: make(chan struct{}), done: make(chan struct{})}
-	var open context.Context
-	open, s.cancel = context.WithCancel(ctx)
-	c.subscriptions.Store(s, nil)
+	open, cancel := c.whileOpen(ctx)
+	s := &Subscription{listener: l, opened: make(chan struct{}), cancel: cancel, done: make(chan struct{})}
 	go func() {
 		defer close(s.done)
-		defer c.subscriptions.Delete(s)
-		defer s.cancel()
-		switch s.err = s.run(open, req); {
-		case ctx.Err() != nil:
-			s.err = ctx.Err()
-		case c.open.Err() != nil:
-			s.err = ErrClosed
-		case open.Err() != nil:
-			s.err = nil
+		defer cancel()
+		if s.err = s.run(open, c, req); open.Err() != nil {
+			s.err = cmp.Or(ctx.Err(), context.Cause(c.open))
 		}
 	}()
 	select {
@@ -102,14 +92,8 @@ func (c *Client) Listen(ctx context.Context, l Listener) (*Subscription, error) 
 // Accepted returns the part of the core filter that the server agreed to.
 func (s *Subscription) Accepted() mcp.SubscriptionFilter { return *s.accepted.Load() }
 
-// Close ends the subscription. No callback starts after it returns. It does not
-// wait for one that is running, so a callback may call it.
-func (s *Subscription) Close() {
-	s.cancel()
-	if !s.calling.Load() {
-		<-s.done
-	}
-}
+// Close ends the subscription. It does not wait, so a callback may call it.
+func (s *Subscription) Close() { s.cancel() }
 
 // Wait returns when the subscription and its callbacks have ended, and says
 // why. The error is nil after [Subscription.Close].
@@ -118,96 +102,73 @@ func (s *Subscription) Wait() error {
 	return s.err
 }
 
-func (s *Subscription) run(ctx context.Context, req *transport.Request) error {
+func (s *Subscription) run(ctx context.Context, c *Client, req *transport.Request) error {
 	notifier := transport.NotifierFunc(func(_ context.Context, n transport.Notification) error {
 		s.receive(ctx, n)
 		return nil
 	})
 	for failures := 1; ; failures++ {
 		began, before := time.Now(), s.accepted.Load()
-		_, err := s.client.Handle(ctx, req, notifier)
-		acknowledged := s.accepted.Load() != before
-		switch {
-		case ctx.Err() != nil || errors.Is(err, ErrClosed):
-			return err
-		case !acknowledged && before == nil && err == nil:
-			return invalidResult(req.Method, errors.New("it ended with no acknowledgement"))
-		case !acknowledged && before == nil:
-			return err
-		case !acknowledged && isFinal(err):
-			s.client.opts.Logger.ErrorContext(ctx, "a subscription has ended for good", "error", err)
+		_, err := c.Handle(ctx, req, notifier)
+		switch accepted := s.accepted.Load(); {
+		case accepted == nil || ctx.Err() != nil || errors.Is(err, ErrClosed):
+			return cmp.Or(err, invalidResult(req.Method, errors.New("it ended with no acknowledgement")))
+		case accepted == before && dial.HasCode(err, refusals...):
+			c.opts.Logger.ErrorContext(ctx, "a subscription has ended for good", "error", err)
 			return fmt.Errorf("reopening the subscription: %w", err)
-		case !acknowledged:
-			s.client.opts.Logger.WarnContext(ctx, "cannot reopen a subscription yet", "error", err)
-		case time.Since(began) >= longestReopenDelay:
+		case accepted == before:
+			c.opts.Logger.WarnContext(ctx, "cannot reopen a subscription yet", "error", err)
+		case time.Since(began) >= stableAfter:
 			failures = 1
 		}
-		if err := s.client.pause(ctx, failures, longestReopenDelay); err != nil {
+		if err := c.pause(ctx, failures); err != nil {
 			return err
 		}
 	}
 }
 
-// isFinal reports whether the server refused the request itself, so that asking again is of no use.
-func isFinal(err error) bool {
-	return slices.ContainsFunc([]int{
-		jsonrpc.CodeMethodNotFound, jsonrpc.CodeInvalidParams,
-		mcp.CodeMissingCapability, mcp.CodeUnsupportedRevision, mcp.CodeInsufficientScope,
-	}, func(code int) bool { return hasCode(err, code) })
-}
-
 func (s *Subscription) receive(ctx context.Context, n transport.Notification) {
-	s.calling.Store(true)
-	defer s.calling.Store(false)
 	l := &s.listener
-	switch n.Method {
-	case mcp.MethodAcknowledged:
-		var params struct {
-			Notifications mcp.SubscriptionFilter `json:"notifications"`
-		}
-		_ = n.Params.Decode(&params) // what cannot be read was not agreed to
-		if s.accepted.Swap(&params.Notifications) == nil {
+	if n.Method == mcp.MethodAcknowledged {
+		accepted := new(mcp.SubscriptionFilter)
+		_ = codec.Unmarshal(n.Params.Get("notifications"), accepted) // what cannot be read was not agreed to
+		switch {
+		case s.accepted.Swap(accepted) == nil:
 			close(s.opened)
-		} else {
-			l.missed(ctx)
+		case l.Missed != nil:
+			tell(ctx, l.Missed)
+		default:
+			tell(ctx, l.ToolsChanged, l.PromptsChanged, l.ResourcesChanged)
+			l.updated(ctx, l.Resources...)
 		}
-	case mcp.MethodToolsChanged:
+	}
+	switch uri, ok := n.Params.Text("uri"); {
+	case n.Method == mcp.MethodToolsChanged:
 		tell(ctx, l.ToolsChanged)
-	case mcp.MethodPromptsChanged:
+	case n.Method == mcp.MethodPromptsChanged:
 		tell(ctx, l.PromptsChanged)
-	case mcp.MethodResourcesChanged:
+	case n.Method == mcp.MethodResourcesChanged:
 		tell(ctx, l.ResourcesChanged)
-	case mcp.MethodResourceUpdated:
-		if uri, ok := n.Params.Text("uri"); ok {
-			l.updated(ctx, uri)
-		}
+	case n.Method == mcp.MethodResourceUpdated && ok:
+		l.updated(ctx, uri)
 	}
 	if l.Notification != nil && ctx.Err() == nil {
 		l.Notification(ctx, n)
 	}
 }
 
-func (l *Listener) missed(ctx context.Context) {
-	if l.Missed != nil {
-		tell(ctx, l.Missed)
-		return
-	}
-	tell(ctx, l.ToolsChanged)
-	tell(ctx, l.PromptsChanged)
-	tell(ctx, l.ResourcesChanged)
-	for _, uri := range l.Resources {
-		l.updated(ctx, uri)
+func (l *Listener) updated(ctx context.Context, uris ...string) {
+	for _, uri := range uris {
+		if l.ResourceUpdated != nil && ctx.Err() == nil {
+			l.ResourceUpdated(ctx, uri)
+		}
 	}
 }
 
-func (l *Listener) updated(ctx context.Context, uri string) {
-	if l.ResourceUpdated != nil && ctx.Err() == nil {
-		l.ResourceUpdated(ctx, uri)
-	}
-}
-
-func tell(ctx context.Context, callback func(context.Context)) {
-	if callback != nil && ctx.Err() == nil {
-		callback(ctx)
+func tell(ctx context.Context, callbacks ...func(context.Context)) {
+	for _, callback := range callbacks {
+		if callback != nil && ctx.Err() == nil {
+			callback(ctx)
+		}
 	}
 }

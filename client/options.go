@@ -3,10 +3,8 @@ package client
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/towpath-mcp/towpath/mcp"
@@ -47,12 +45,12 @@ type Options struct {
 	// call as a whole, give its context a deadline.
 	Timeout time.Duration
 	// MaxAttempts is how often a request is sent, where sending it again is safe.
-	// The default is 8, which spans 2.5 to 5 seconds.
+	// The default is 7, which spans 3 to 6 seconds.
 	MaxAttempts int
 	// MaxPages is how many pages one list may have. The default is 10,000.
 	MaxPages int
 	// ValidateResults checks each structured result against its tool's output
-	// schema, listing the tools first if need be. For a large result that costs
+	// schema, listing the tools if need be. For a large result that costs
 	// several times the CPU of the call itself.
 	ValidateResults bool
 
@@ -96,19 +94,15 @@ type CallOptions struct {
 
 // settle checks the options and fills in the defaults.
 func (o *Options) settle(t transport.Transport) error {
-	switch {
-	case o.Revision != "" && !slices.Contains(mcp.Revisions(), o.Revision):
-		return fmt.Errorf("the Revision option is %q, not one of %q", o.Revision, mcp.Revisions())
-	case o.LogLevel != "" && !o.LogLevel.Valid():
+	if o.LogLevel != "" && !o.LogLevel.Valid() {
 		return fmt.Errorf("the LogLevel option is %q, which is not a level", o.LogLevel)
-	case min(o.MaxInputRounds, o.MaxAttempts, o.MaxPages) < 0:
-		return errors.New("the MaxInputRounds, MaxAttempts and MaxPages options cannot be negative")
 	}
 	o.Info.Name = cmp.Or(o.Info.Name, "towpath")
 	o.Info.Version = cmp.Or(o.Info.Version, "0")
 	o.Logger = cmp.Or(o.Logger, slog.Default())
-	o.MaxAttempts = cmp.Or(o.MaxAttempts, 8)
-	o.MaxPages = cmp.Or(o.MaxPages, 10_000)
+	o.MaxInputRounds = max(o.MaxInputRounds, 0)
+	o.MaxAttempts = cmp.Or(max(o.MaxAttempts, 0), 7)
+	o.MaxPages = cmp.Or(max(o.MaxPages, 0), 10_000)
 	o.CacheSize = cmp.Or(o.CacheSize, 16<<20)
 	if f, ok := t.(transport.FixedCredentials); ok && o.CacheIdentity == nil && f.HasFixedCredentials() {
 		o.CacheIdentity = func(context.Context) string { return "" }

@@ -22,7 +22,7 @@ type call struct {
 	client *Client
 	// relayed says that the caller answers input requests and reads any type of result.
 	relayed bool
-	// toolRan is set once the server has answered any round of a tool call.
+	// toolRan is set once the server has run a tool or made a task of it.
 	toolRan atomic.Bool
 }
 
@@ -41,38 +41,30 @@ func FromContext(ctx context.Context) *Client {
 // extension's. params must encode as an object, or be nil. The result is stored
 // in the value that result points to, unless that is nil.
 func (c *Client) Request(ctx context.Context, method string, params, result any) error {
-	_, err := c.request(ctx, method, params, result)
-	return err
-}
-
-func (c *Client) request(ctx context.Context, method string, params, result any) (transport.Result, error) {
 	members, err := jsonrpc.ObjectOf(params)
 	if err != nil {
-		return transport.Result{}, fmt.Errorf("the params of %s: %w", method, err)
+		return fmt.Errorf("the params of %s: %w", method, err)
 	}
-	req, fault := transport.ParseRequest(&jsonrpc.Message{ID: wanted, Method: method, Params: members})
+	res, err := c.request(ctx, method, members)
+	if err != nil || result == nil {
+		return err
+	}
+	return invalidResult(method, res.Decode(result))
+}
+
+// request sends a request whose notifications go to the callbacks.
+func (c *Client) request(ctx context.Context, method string, params jsonrpc.Object) (transport.Result, error) {
+	req, fault := transport.ParseRequest(&jsonrpc.Message{ID: wanted, Method: method, Params: params})
 	if fault != nil {
 		return transport.Result{}, fmt.Errorf("the params of %s: %s", method, fault.Message)
 	}
-	res, err := c.send(ctx, req)
-	if err != nil || result == nil {
-		return res, err
-	}
-	if err := res.Decode(result); err != nil {
-		return res, invalidResult(method, err)
-	}
-	return res, nil
-}
-
-// send handles a request whose notifications go to the callbacks.
-func (c *Client) send(ctx context.Context, req *transport.Request) (transport.Result, error) {
 	if c.call.Progress != nil {
 		req.Meta.ProgressToken = wanted
 	}
 	if c.call.Log != nil || c.opts.Log != nil {
 		req.Meta.LogLevel = cmp.Or(c.call.LogLevel, c.opts.LogLevel, mcp.LevelInfo)
 	}
-	return c.Handle(ctx, req, c.notifier())
+	return c.Handle(ctx, req, (*callbacks)(c))
 }
 
 // Handle sends a raw request, or a notification if req has no ID, and gives its
@@ -90,14 +82,36 @@ func (c *Client) Handle(ctx context.Context, req *transport.Request, n transport
 	}
 	res, err := c.handler.Handle(context.WithValue(ctx, callKey{}, current), req, n)
 	switch {
-	case err != nil && current.toolRan.Load() && didNotRun(err):
+	case current.toolRan.Load() && didNotRun(err): // true only of a later request by middleware
 		return transport.Result{}, outcomeUnknown(req, afterRunning(err))
-	case err != nil:
-		return transport.Result{}, err
-	case res.Type != mcp.ResultComplete && res.Type != "" && !current.relayed:
+	case err == nil && res.Type != mcp.ResultComplete && res.Type != "" && !current.relayed:
 		return transport.Result{}, invalidResult(req.Method, fmt.Errorf("unknown resultType %.100q", res.Type))
 	}
-	return res, nil
+	return res, err
+}
+
+// dispatch is the handler below the middleware.
+func (c *Client) dispatch(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
+	current, _ := ctx.Value(callKey{}).(*call)
+	if current == nil || current.client.core != c.core { // middleware brought a context of its own
+		current = &call{client: c}
+	}
+	if current.relayed {
+		return current.Handle(ctx, req, n)
+	}
+	return transport.AnswerInput(c.Answer, c.opts.MaxInputRounds)(current).Handle(ctx, req, n)
+}
+
+// Handle gets the result of one round.
+func (c *call) Handle(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
+	if err := cmp.Or(context.Cause(c.client.open), ctx.Err()); err != nil {
+		return transport.Result{}, err
+	}
+	res, err := (&exchange{Client: c.client, req: req, notifier: n}).runCached(ctx)
+	if err == nil && req.Method == mcp.MethodCallTool && res.Type != mcp.ResultInputRequired {
+		c.toolRan.Store(true)
+	}
+	return res, err
 }
 
 // prepare returns a copy of req with the _meta that the options call for.
@@ -118,10 +132,7 @@ func (c *Client) prepare(req *transport.Request) (*transport.Request, error) {
 		}
 	}
 	if out.Method == mcp.MethodCallTool && out.Meta.Extra.Get(mcp.MetaIdempotencyKey) == nil {
-		key := c.call.IdempotencyKey
-		if key == "" {
-			key = rand.Text()
-		}
+		key := cmp.Or(c.call.IdempotencyKey, rand.Text())
 		out.Meta.Extra = out.Meta.Extra.With(mcp.MetaIdempotencyKey, codec.Quote(key))
 	}
 	return out, nil
@@ -146,8 +157,6 @@ func (c *Client) identify(req *transport.Request) *transport.Request {
 // callbacks is a Client as the [transport.Notifier] that feeds its callbacks.
 type callbacks Client
 
-func (c *Client) notifier() transport.Notifier { return (*callbacks)(c) }
-
 func (c *callbacks) Notify(ctx context.Context, n transport.Notification) error {
 	var err error
 	switch {
@@ -157,8 +166,8 @@ func (c *callbacks) Notify(ctx context.Context, n transport.Notification) error 
 		err = deliver(ctx, n, c.call.Log)
 	case n.Method == mcp.MethodLog:
 		err = deliver(ctx, n, c.opts.Log)
-	default:
-		c.invalidate(n)
+	default: // perhaps a change that the server announces outside any request
+		c.cache.invalidate(n)
 	}
 	if err != nil { // not worth the call that it is about
 		c.opts.Logger.WarnContext(ctx, "skipping a malformed notification", "method", n.Method, "error", err)

@@ -1,0 +1,153 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"slices"
+	"sync"
+
+	"github.com/towpath-mcp/towpath/internal/codec"
+	"github.com/towpath-mcp/towpath/internal/mirror"
+	"github.com/towpath-mcp/towpath/internal/schema"
+	"github.com/towpath-mcp/towpath/jsonrpc"
+	"github.com/towpath-mcp/towpath/mcp"
+)
+
+// maxKnownTools bounds the table of tools. One that falls out is listed again when it matters.
+const maxKnownTools = 10_000
+
+var seed = maphash.MakeSeed()
+
+// A toolInfo is what calling a tool takes, as last listed. It is only ever a
+// guess that the server can correct, so no change has to invalidate it.
+type toolInfo struct {
+	toolVersion
+	mirrored mirror.Params
+	output   func() (*schema.Validator, error) // nil if results are not checked
+}
+
+// A toolVersion spares the work of learning a tool that has not changed.
+type toolVersion struct {
+	inputSum, outputSum uint64
+	repeatable          bool // running it twice does no harm
+}
+
+// CallTool calls a tool. arguments must encode as an object, or be nil.
+//
+// A tool's own failure is a result with IsError set, not an error. If the call
+// may have run without an answer, the error is an [*OutcomeUnknownError].
+func (c *Client) CallTool(ctx context.Context, name string, arguments any) (*mcp.CallToolResult, error) {
+	encoded, err := codec.Marshal(arguments)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("the arguments of tool %q: %w", name, err)
+	case codec.Absent(encoded):
+		encoded = []byte("{}")
+	case codec.Kind(encoded) != '{':
+		return nil, fmt.Errorf("the arguments of tool %q must encode as a JSON object, which this %T does not", name, arguments)
+	}
+	res, err := c.request(ctx, mcp.MethodCallTool, jsonrpc.Object{{Name: "name", Value: codec.Quote(name)}, {Name: "arguments", Value: encoded}})
+	if err != nil {
+		return nil, err
+	}
+	// The members are read where they lie, since they can be large.
+	result := &mcp.CallToolResult{StructuredContent: slices.Clone(res.Body.Get("structuredContent"))}
+	err = result.Content.UnmarshalJSON(res.Body.Get("content"))
+	if rest := res.Body.Get("isError") != nil || len(res.Meta) > 0; rest && err == nil {
+		res.Body = res.Body.Without("content", "structuredContent")
+		err = res.Decode(result)
+	}
+	if err == nil && c.opts.ValidateResults && !result.IsError {
+		// If the check fails, the schema may be what is out of date.
+		if known, ok := c.tools.Get(name); !ok || c.checkOutput(ctx, known, result) != nil {
+			err = c.checkOutput(ctx, cmp.Or(c.findTool(ctx, name), known), result)
+		}
+	}
+	if err != nil {
+		return nil, invalidResult(fmt.Sprintf("tool %q", name), err)
+	}
+	return result, nil
+}
+
+func (c *Client) checkOutput(ctx context.Context, tool *toolInfo, result *mcp.CallToolResult) error {
+	if tool == nil || tool.output == nil {
+		return nil
+	}
+	if result.StructuredContent == nil {
+		return errors.New("the tool has an output schema, but returned no structured content")
+	}
+	validator, err := tool.output()
+	if err != nil {
+		c.opts.Logger.WarnContext(ctx, "cannot check a result against its output schema", "error", err)
+		return nil
+	}
+	return validator.Validate(result.StructuredContent)
+}
+
+// Call calls a tool and decodes its structured content, or else its text, as a
+// T. A string takes the text as it is. A result with IsError set is a [*ToolError].
+func Call[T any](ctx context.Context, c *Client, name string, arguments any) (T, error) {
+	var out, none T
+	result, err := c.CallTool(ctx, name, arguments)
+	if err != nil {
+		return none, err
+	}
+	if result.IsError {
+		return none, &ToolError{Tool: name, Result: result}
+	}
+	if text, ok := any(&out).(*string); ok && codec.Kind(result.StructuredContent) != '"' {
+		*text = result.Text()
+	} else if err := result.Decode(&out); err != nil {
+		return none, fmt.Errorf("reading the result of tool %q as %T: %w", name, out, err)
+	}
+	return out, nil
+}
+
+// learn notes a listed tool, or says why it cannot be used. It checks only the
+// outline of the schemas: a pattern or a dialect that this library cannot run
+// is no reason to hide a tool from a model.
+func (c *core) learn(tool *mcp.Tool) (err error) {
+	if tool.InputSchema == nil {
+		tool.InputSchema = mcp.Schema(`{"type":"object"}`)
+	}
+	hints := tool.Annotations
+	repeatable := tool.Meta[mcp.MetaDeduplicated] == true || hints != nil && (hints.ReadOnlyHint || hints.IdempotentHint)
+	version := toolVersion{maphash.Bytes(seed, tool.InputSchema), maphash.Bytes(seed, tool.OutputSchema), repeatable}
+	if known, ok := c.tools.Get(tool.Name); ok && known.toolVersion == version {
+		return nil
+	}
+	input, err := jsonrpc.ParseObject(tool.InputSchema)
+	kind, _ := input.Text("type")
+	switch properties := input.Get("properties"); {
+	case err != nil, kind != "object" && input.Get("type") != nil, !codec.Absent(properties) && codec.Kind(properties) != '{':
+		return errors.New("inputSchema does not describe an object")
+	case tool.OutputSchema != nil && codec.Kind(tool.OutputSchema) != '{':
+		return errors.New("outputSchema is not an object")
+	}
+	info := &toolInfo{toolVersion: version}
+	if info.mirrored, err = mirror.ParseParams(tool.InputSchema); err != nil {
+		return err
+	}
+	if c.opts.ValidateResults && tool.OutputSchema != nil {
+		output := slices.Clone(tool.OutputSchema) // the caller owns the tool
+		info.output = sync.OnceValues(func() (*schema.Validator, error) { return schema.Compile(output) })
+	}
+	c.tools.Add(tool.Name, info)
+	return nil
+}
+
+// findTool lists the tools afresh, as far as the one named. It returns nil if that fails.
+func (c *Client) findTool(ctx context.Context, name string) *toolInfo {
+	for tool, err := range c.Using(CallOptions{Refresh: true, Meta: c.call.Meta, Timeout: c.call.Timeout}).Tools(ctx) {
+		if err != nil {
+			c.opts.Logger.WarnContext(ctx, "cannot look up a tool", "tool", name, "error", err)
+		} else if tool.Name == name {
+			info, _ := c.tools.Get(name)
+			return info
+		}
+	}
+	return nil
+}
