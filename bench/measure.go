@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/towpath-mcp/towpath/bench/load"
-	"github.com/towpath-mcp/towpath/bench/work"
 )
 
 // A trial is one measurement of one SDK. Its processes and connections end with it.
@@ -147,7 +146,7 @@ func listen(ctx context.Context, addr string) (await func() error, _ error) {
 	if err != nil {
 		return nil, err
 	}
-	r := call{method: "subscriptions/listen", params: `"notifications":{"resourceSubscriptions":["` + work.BlobURI + `"]},`}.prepare(w, 0, false)
+	r := call{method: "subscriptions/listen", params: `"notifications":{"toolsListChanged":true},`}.prepare(w, 0, false)
 	next, err := w.openEvents(http.MethodPost, r.header, r.body)
 	if err != nil {
 		return nil, err
@@ -159,7 +158,7 @@ func listen(ctx context.Context, addr string) (await func() error, _ error) {
 		}
 		return err
 	}
-	return func() error { return hear("notifications/resources/updated") }, hear("notifications/subscriptions/acknowledged")
+	return func() error { return hear("notifications/tools/list_changed") }, hear("notifications/subscriptions/acknowledged")
 }
 
 // fanOut measures one change that every listener must hear before the next is made.

@@ -51,7 +51,7 @@ func buildPeers() error {
 func command(ctx context.Context, of sdk, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, filepath.Join(binDir, string(of)), args...)
 	if of == typescript { // from where the packages are, so that the imports resolve
-		cmd = exec.CommandContext(ctx, "node_modules/node/bin/node", append([]string{"--input-type=module", "-e", typescriptServer, "--"}, args...)...)
+		cmd = exec.CommandContext(ctx, "node_modules/node/bin/node", append([]string{"--no-warnings", "--input-type=module", "-e", typescriptServer, "--"}, args...)...)
 		cmd.Dir = nodeHome
 	}
 	cmd.Stderr = os.Stderr

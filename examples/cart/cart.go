@@ -13,6 +13,7 @@ import (
 
 // Cart is the state that spans calls. Clients hold only its handle.
 type Cart struct {
+	Currency   string `json:"currency"`
 	Items      []Item `json:"items"`
 	CheckedOut bool   `json:"checkedOut"`
 }
@@ -23,11 +24,27 @@ type Item struct {
 	Cents int64  `json:"cents" jsonschema:"its price in cents" minimum:"0" maximum:"100000000"`
 }
 
-func (c *Cart) total() (cents int64) {
+type amount struct {
+	cents    int64
+	currency string
+}
+
+func (a amount) String() string {
+	return fmt.Sprintf("%d.%02d %s", a.cents/100, a.cents%100, a.currency)
+}
+
+func (c *Cart) total() amount {
+	sum := amount{currency: c.Currency}
 	for _, item := range c.Items {
-		cents += item.Cents
+		sum.cents += item.Cents
 	}
-	return cents
+	return sum
+}
+
+// NewCart is the input of create-cart. The header tag makes clients repeat the
+// argument as Mcp-Param-Currency, so that a gateway can route on it.
+type NewCart struct {
+	Currency string `json:"currency" enum:"USD,EUR" default:"USD" header:"Currency"`
 }
 
 // CartRef names a cart in a tool's input or output.
@@ -51,7 +68,7 @@ const maxItems = 1000
 var errCheckedOut = errors.New("this cart is already checked out; create a new one")
 
 // chargeFunc stands for a payment provider, which takes a key that it charges once.
-type chargeFunc func(ctx context.Context, key string, cents int64) error
+type chargeFunc func(ctx context.Context, key string, total amount) error
 
 type shop struct {
 	carts  *server.Handles[Cart]
@@ -74,8 +91,8 @@ func newServer(store state.Store, charge chargeFunc) *server.Server {
 	return s
 }
 
-func (s shop) create(ctx context.Context, _ struct{}) (CartRef, error) {
-	handle, err := s.carts.Create(ctx, Cart{})
+func (s shop) create(ctx context.Context, in NewCart) (CartRef, error) {
+	handle, err := s.carts.Create(ctx, Cart{Currency: in.Currency})
 	return CartRef{handle}, err
 }
 
@@ -111,7 +128,7 @@ func (s shop) checkout(ctx context.Context, in CartRef) (string, error) {
 	case len(cart.Items) == 0:
 		return "", errors.New("the cart is empty; add an item first")
 	}
-	answer, err := server.Ask[Confirm](ctx, "pay", fmt.Sprintf("Pay %s for %d items?", dollars(cart.total()), len(cart.Items)))
+	answer, err := server.Ask[Confirm](ctx, "pay", fmt.Sprintf("Pay %s for %d items?", cart.total(), len(cart.Items)))
 	if errors.Is(err, server.ErrDeclined) || (err == nil && !answer.Confirm) {
 		return "nothing was charged", nil
 	} else if err != nil {
@@ -136,7 +153,5 @@ func (s shop) checkout(ctx context.Context, in CartRef) (string, error) {
 	if err := s.charge(ctx, in.Cart, cart.total()); err != nil {
 		return "", fmt.Errorf("the cart is closed, but its payment was not confirmed: %w", err)
 	}
-	return "charged " + dollars(cart.total()), nil
+	return "charged " + cart.total().String(), nil
 }
-
-func dollars(cents int64) string { return fmt.Sprintf("$%d.%02d", cents/100, cents%100) }

@@ -19,13 +19,13 @@ func TestCheckoutAsksFirstAndChargesOnce(t *testing.T) {
 	ctx, store := t.Context(), state.NewMemory(nil)
 	var charged atomic.Int64
 	replica := func(action mcp.ElicitAction) *client.Client {
-		s := newServer(store, func(_ context.Context, _ string, cents int64) error {
-			charged.Add(cents)
+		s := newServer(store, func(_ context.Context, _ string, total amount) error {
+			charged.Add(total.cents)
 			return nil
 		})
 		c, err := client.Connect(ctx, &transport.InProcess{Handler: s}, &client.Options{
 			Elicit: func(_ context.Context, p *mcp.ElicitParams) (*mcp.ElicitResult, error) {
-				assert.Equal(t, "Pay $7.00 for 2 items?", p.Message)
+				assert.Equal(t, "Pay 7.00 USD for 2 items?", p.Message)
 				return &mcp.ElicitResult{Action: action, Content: map[string]any{"confirm": true}}, nil
 			},
 		})

@@ -44,7 +44,7 @@ func run(addr, redisURL string) error {
 
 // logCharge only says what a real server would ask of its payment provider.
 // It leaves out the key, since a cart's handle opens the cart.
-func logCharge(_ context.Context, _ string, cents int64) error {
-	log.Printf("charged %s", dollars(cents))
+func logCharge(_ context.Context, _ string, total amount) error {
+	log.Printf("charged %s", total)
 	return nil
 }

@@ -39,10 +39,7 @@ func text(s string) *mcp.CallToolResult {
 }
 
 func newServer(cfg peer.Config) *mcp.Server {
-	s := mcp.NewServer(&mcp.Implementation{Name: "bench", Version: "1.0.0"}, &mcp.ServerOptions{
-		SubscribeHandler:   func(context.Context, *mcp.SubscribeRequest) error { return nil },
-		UnsubscribeHandler: func(context.Context, *mcp.UnsubscribeRequest) error { return nil },
-	})
+	s := mcp.NewServer(&mcp.Implementation{Name: "bench", Version: "1.0.0"}, nil)
 	addText(s, "echo", func(in work.Echo) string { return in.Text })
 	addStructured(s, "search", "", work.Search)
 	work.Fill(s, cfg.Fillers, fill64[int8], fill64[int16], fill64[int32], fill64[int64], fill64[uint8], fill64[uint16], fill64[uint32], fill64[uint64])
@@ -108,8 +105,9 @@ func addPaths(s *mcp.Server) {
 		question := &mcp.ElicitParams{Message: "Are you sure?", RequestedSchema: json.RawMessage(work.ConfirmSchema)}
 		return &mcp.CallToolResult{InputRequests: mcp.InputRequestMap{"confirm": question}, RequestState: "asked"}, nil
 	})
-	add("change", func(ctx context.Context, _ *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
-		return text("done"), s.ResourceUpdated(ctx, &mcp.ResourceUpdatedNotificationParams{URI: work.BlobURI})
+	add("change", func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		addText(s, "changing", func(in work.Echo) string { return in.Text })
+		return text("done"), nil
 	})
 	blob := work.Blob()
 	s.AddResource(&mcp.Resource{URI: work.BlobURI, Name: "blob"}, func(context.Context, *mcp.ReadResourceRequest) (*mcp.ReadResourceResult, error) {

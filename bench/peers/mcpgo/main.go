@@ -36,7 +36,7 @@ func serveHTTP(cfg peer.Config, l net.Listener) error {
 }
 
 func newServer(cfg peer.Config) *server.MCPServer {
-	s := server.NewMCPServer("bench", "1.0.0", server.WithResourceCapabilities(true, true))
+	s := server.NewMCPServer("bench", "1.0.0", server.WithToolCapabilities(true))
 	addText(s, "echo", func(in work.Echo) string { return in.Text })
 	addStructured(s, "search", "", work.Search)
 	work.Fill(s, cfg.Fillers, fill64[int8], fill64[int16], fill64[int32], fill64[int64], fill64[uint8], fill64[uint16], fill64[uint32], fill64[uint64])
@@ -98,7 +98,7 @@ func addPaths(s *server.MCPServer) {
 		return server.NewInputRequestBuilder("asked").Elicit("confirm", question).ToolResult(), nil
 	})
 	addText(s, "change", func(struct{}) string {
-		s.SendNotificationToAllClients(mcp.MethodNotificationResourceUpdated, map[string]any{"uri": work.BlobURI})
+		addText(s, "changing", func(in work.Echo) string { return in.Text })
 		return "done"
 	})
 	blob := work.Blob()

@@ -74,7 +74,7 @@ func addPaths(s *server.Server) {
 		return strconv.FormatBool(answer.Sure), err
 	})
 	server.AddTool(s, mcp.Tool{Name: "change"}, func(context.Context, struct{}) (string, error) {
-		s.ResourceUpdated(work.BlobURI)
+		server.AddTool(s, mcp.Tool{Name: "changing"}, echo)
 		return "done", nil
 	})
 	blob := work.Blob()
