@@ -66,7 +66,7 @@ func runScenarios(t *testing.T, side string, target ...string) {
 					args := []string{side, "--scenario", name, "--spec-version", string(want.revision), "--force", "-o", dir}
 					_, err := suite(t, append(args, target...)...)
 					// The exit status alone is too kind, but only it tells that a client failed or hung.
-					if err := errors.Join(judge(dir), err); err != nil {
+					if err := errors.Join(judge(t, dir), err); err != nil {
 						t.Fatalf("%.8000v", err)
 					}
 				})
@@ -95,8 +95,8 @@ func scenariosOf(list string, revision mcp.Revision) (names []string) {
 }
 
 // judge passes the one scenario under dir if it has a success of its own, no
-// failure and no warning.
-func judge(dir string) error {
+// failure and no warning. It logs the checks that the suite skipped.
+func judge(t testing.TB, dir string) error {
 	var files []string
 	for _, pattern := range []string{"*/checks.json", "*/*/checks.json"} { // a name may hold a slash
 		found, _ := filepath.Glob(filepath.Join(dir, pattern)) // the patterns are valid
@@ -123,7 +123,9 @@ func judge(dir string) error {
 		case "SUCCESS":
 			// The runner adds the wire-schema checks to every scenario.
 			succeeded = succeeded || !strings.HasPrefix(c.ID, "wire-schema-")
-		case "INFO", "SKIPPED":
+		case "SKIPPED":
+			t.Logf("skipped %s: %s %s", c.ID, c.Description, c.ErrorMessage)
+		case "INFO":
 		default:
 			faults = append(faults, fmt.Errorf("%s %s: %s: %s %.2000s", c.Status, c.ID, c.Description, c.ErrorMessage, c.Details))
 		}

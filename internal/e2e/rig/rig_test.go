@@ -27,7 +27,7 @@ func TestJudge(t *testing.T) {
 				require.NoError(t, os.MkdirAll(results, 0o700))
 				require.NoError(t, os.WriteFile(filepath.Join(results, "checks.json"), []byte(tt.checks), 0o600))
 			}
-			if err := judge(dir); tt.fault == "" {
+			if err := judge(t, dir); tt.fault == "" {
 				require.NoError(t, err)
 			} else {
 				require.ErrorContains(t, err, tt.fault)
