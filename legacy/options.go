@@ -24,8 +24,8 @@ type Options struct {
 	// Count, if set, is called for each request, those of the current revision too.
 	Count func(mcp.Revision, transport.Kind)
 
-	// MaxCalls bounds the requests of old HTTP clients that run at once, since
-	// they outlive their connections. The default is 10,000.
+	// MaxCalls bounds the requests of old clients that run at once, since over
+	// HTTP they outlive their connections. The default is 10,000.
 	MaxCalls int
 	// MaxBatch is the most messages in one batch. The default is 100.
 	MaxBatch int

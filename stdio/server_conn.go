@@ -13,6 +13,7 @@ import (
 	"github.com/towpath-mcp/towpath/internal/lines"
 	"github.com/towpath-mcp/towpath/internal/outbox"
 	"github.com/towpath-mcp/towpath/jsonrpc"
+	"github.com/towpath-mcp/towpath/legacy"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/transport"
 )
@@ -25,6 +26,7 @@ const patience = time.Second
 type serverConn struct {
 	opts      Options
 	edge      *edge.Server
+	legacy    *legacy.StreamServer
 	out       *outbox.Outbox
 	principal *transport.Principal
 	alive     context.Context // of every call
@@ -48,6 +50,7 @@ func newServerConn(ctx context.Context, w io.Writer, h transport.Handler, o Opti
 	}
 	c.alive, c.abort = context.WithCancelCause(context.WithoutCancel(ctx))
 	c.out = outbox.New(w, 0, c.abort)
+	c.legacy = legacy.NewStreamServer(c.alive, c.edge, o.Legacy, c.send)
 	return c
 }
 
@@ -75,20 +78,27 @@ func (c *serverConn) send(ctx context.Context, body func([]byte) []byte) error {
 	return c.out.Send(ctx, func(dst []byte) []byte { return append(body(dst), '\n') })
 }
 
+// dispatch starts on a message, or returns its refusal.
 func (c *serverConn) dispatch(in *edge.Incoming) *jsonrpc.Error {
 	req := in.Request
-	if req == nil {
-		return c.edge.Stray(in)
+	if req != nil {
+		req.Transport, req.Principal = transport.KindStdio, c.principal
+		if req.Method == mcp.MethodCancelled { // which does not say of what revision its call is
+			c.cancel(edge.CancelledID(req))
+		}
 	}
-	req.Transport, req.Principal = transport.KindStdio, c.principal
-	switch fault := c.edge.Admit(req); {
-	case fault != nil:
+	if c.legacy.Claims(in) {
+		if err := c.legacy.Serve(in, c.run); err != nil {
+			return c.edge.Failure(c.alive, in.ID, err).Error
+		}
+		return nil
+	}
+	switch fault := c.edge.Admit(in); {
+	case fault != nil || req == nil:
 		return fault
 	case !req.ID.IsZero():
 		return c.start(req)
-	case req.Method == mcp.MethodCancelled:
-		c.cancel(edge.CancelledID(req))
-	default:
+	case req.Method != mcp.MethodCancelled:
 		_ = c.run(func() { c.edge.Notify(c.alive, req) }) // a notification gets no refusal
 	}
 	return nil
@@ -219,6 +229,7 @@ func (c *serverConn) shutdown() error {
 
 	done := make(chan error, 1)
 	go func() {
+		c.legacy.EndInput()
 		c.workers.Wait()
 		done <- c.out.Close(context.Background())
 	}()

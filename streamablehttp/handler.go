@@ -8,6 +8,7 @@ import (
 	"github.com/towpath-mcp/towpath/internal/edge"
 	"github.com/towpath-mcp/towpath/internal/guard"
 	"github.com/towpath-mcp/towpath/jsonrpc"
+	"github.com/towpath-mcp/towpath/legacy"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/transport"
 )
@@ -18,6 +19,7 @@ type Handler struct {
 	edge     *edge.Server
 	guard    *guard.Guard
 	tracker  edge.Tracker
+	legacy   *legacy.Server
 	endpoint http.Handler
 	draining atomic.Bool
 }
@@ -31,6 +33,7 @@ func NewHandler(h transport.Handler, opts *Options) *Handler {
 		guard:   guard.New(o.AllowedOrigins, o.AllowedHosts),
 		tracker: edge.Tracker{Heartbeat: o.Heartbeat, MaxStreams: o.MaxStreams},
 	}
+	handler.legacy = legacy.NewServer(handler.edge, &handler.tracker, o.Legacy)
 	handler.endpoint = handler.guarded(http.HandlerFunc(handler.serve))
 	return handler
 }
@@ -79,45 +82,62 @@ func (x *exchange) Notify(ctx context.Context, n transport.Notification) error {
 
 func (h *Handler) serve(w http.ResponseWriter, r *http.Request) {
 	x := h.newExchange(w, r)
-	if r.Method != http.MethodPost {
-		x.Fail(jsonrpc.ID{}, x.NotAllowed(http.MethodPost))
-		return
-	}
-	body, err := edge.ReadBody(r, h.opts.MaxMessageBytes)
-	if err != nil {
-		x.Fail(jsonrpc.ID{}, err)
-		return
-	}
-	x.in = edge.Parse(body, h.opts.MaxDepth)
-	if fault := h.serveCurrent(x); fault != nil {
-		x.Fail(x.in.ID, edge.BadRequest(fault))
+	if err := h.route(w, x); err != nil {
+		x.Fail(x.in.ID, err)
 	}
 }
 
-// serveCurrent serves a message of the current revision, unless it is malformed.
-func (h *Handler) serveCurrent(x *exchange) *jsonrpc.Error {
-	ctx, req := x.Request.Context(), x.in.Request
-	if req == nil {
-		fault := h.edge.Stray(&x.in)
-		if fault == nil {
-			x.Empty(http.StatusAccepted)
+// route serves a request, or returns its refusal.
+func (h *Handler) route(w http.ResponseWriter, x *exchange) error {
+	r, fallback := x.Request, h.opts.Fallback
+	if r.Method != http.MethodPost {
+		if fallback == nil {
+			return h.legacy.ServeOther(&x.Reply)
 		}
-		return fault
+		fallback.ServeHTTP(w, r)
+		return nil
 	}
-	req.Transport, req.Header, req.Principal = transport.KindStreamableHTTP, x.Request.Header, transport.PrincipalFrom(ctx)
-	req.Mirrored = !req.ID.IsZero()
-	if fault := h.edge.Admit(req); fault != nil {
-		return fault
+	switch body, err := h.read(x); {
+	case err != nil:
+		return err
+	case !legacy.Claims(r.Header, &x.in):
+		return h.serveCurrent(x)
+	case fallback == nil:
+		return h.legacy.ServePost(&x.Reply, &x.in)
+	default:
+		h.legacy.CountForeign(r.Header, &x.in)
+		unread(r, body)
+		fallback.ServeHTTP(w, r)
+		return nil
 	}
-	switch {
+}
+
+func (h *Handler) read(x *exchange) ([]byte, error) {
+	body, err := edge.ReadBody(x.Request, h.opts.MaxMessageBytes)
+	if err == nil {
+		x.in = edge.Parse(body, h.opts.MaxDepth)
+	}
+	return body, err
+}
+
+func (h *Handler) serveCurrent(x *exchange) error {
+	ctx, req := x.Request.Context(), x.in.Request
+	if req != nil {
+		req.Transport, req.Header, req.Principal = transport.KindStreamableHTTP, x.Request.Header, transport.PrincipalFrom(ctx)
+		req.Mirrored = !req.ID.IsZero()
+	}
+	switch fault := h.edge.Admit(&x.in); {
+	case fault != nil:
+		return edge.BadRequest(fault)
+	case req == nil:
+		x.Empty(http.StatusAccepted)
 	case req.ID.IsZero():
 		h.edge.Notify(ctx, req)
 		x.Empty(http.StatusAccepted)
 	case req.Method == mcp.MethodListen:
 		ctx, done, err := h.tracker.AddStream(&x.Reply)
 		if err != nil {
-			x.Fail(req.ID, err)
-			return nil
+			return err
 		}
 		defer done()
 		h.call(ctx, x)
@@ -155,5 +175,6 @@ func (h *Handler) Drain() { h.draining.Store(true) }
 // of old clients' calls that have outlived their connections.
 func (h *Handler) Shutdown(ctx context.Context) error {
 	h.Drain()
+	defer h.legacy.Close()
 	return h.tracker.Shutdown(ctx)
 }

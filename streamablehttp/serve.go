@@ -12,18 +12,23 @@ import (
 	"github.com/towpath-mcp/towpath/transport"
 )
 
-// ListenAndServe is [Serve] on a TCP address. With no host, as in ":3000", it
-// listens on 127.0.0.1 alone; "0.0.0.0:3000" listens everywhere.
+// ListenAndServe is [Listen] and then [Serve].
 func ListenAndServe(ctx context.Context, addr string, h transport.Handler, opts *Options) error {
-	host, port, err := net.SplitHostPort(addr)
+	l, err := Listen(addr)
 	if err != nil {
-		return fmt.Errorf("streamablehttp: %w", err)
-	}
-	l, err := net.Listen("tcp", net.JoinHostPort(cmp.Or(host, "127.0.0.1"), port))
-	if err != nil {
-		return fmt.Errorf("streamablehttp: %w", err)
+		return err
 	}
 	return Serve(ctx, l, h, opts)
+}
+
+// Listen listens on a TCP address. With no host, as in ":3000", that is
+// 127.0.0.1 alone; "0.0.0.0:3000" listens everywhere.
+func Listen(addr string) (net.Listener, error) {
+	host, port, err := net.SplitHostPort(addr)
+	if err != nil {
+		return nil, err
+	}
+	return net.Listen("tcp", net.JoinHostPort(cmp.Or(host, "127.0.0.1"), port))
 }
 
 // Serve serves h on l at /mcp, with [Handler.Ready] at /readyz and
@@ -60,6 +65,9 @@ func (h *Handler) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/mcp/{$}", h)
 	mux.HandleFunc("/readyz", h.Ready)
+	if h.opts.SSE {
+		h.MountSSE(mux)
+	}
 	if h.opts.Auth != nil {
 		mux.Handle("/.well-known/", h.guarded(http.NotFoundHandler()))
 	}
@@ -76,6 +84,7 @@ func (h *Handler) stop(server *http.Server) error {
 	ctx, cancel := context.WithTimeout(context.Background(), h.opts.ShutdownTimeout)
 	defer cancel()
 	defer server.Close()
+	h.tracker.EndStreams()
 	if err := cmp.Or(server.Shutdown(ctx), h.Shutdown(ctx)); err != nil {
 		return fmt.Errorf("streamablehttp: calls were cut off after %v (the ShutdownTimeout option): %w", h.opts.ShutdownTimeout, err)
 	}

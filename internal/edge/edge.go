@@ -58,8 +58,12 @@ func NewServer(h transport.Handler, logger *slog.Logger, maxDepth int, oldest mc
 	return &Server{Handler: h, Logger: cmp.Or(logger, slog.Default()), MaxDepth: maxDepth, Revisions: served, Count: count}
 }
 
-// Admit checks what the current revision asks of every request.
-func (s *Server) Admit(req *transport.Request) *jsonrpc.Error {
+// Admit checks what the current revision asks of every message.
+func (s *Server) Admit(in *Incoming) *jsonrpc.Error {
+	req := in.Request
+	if req == nil {
+		return s.Stray(in)
+	}
 	revision := req.Meta.Revision
 	switch {
 	case req.ID.IsZero():

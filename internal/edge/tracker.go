@@ -132,12 +132,19 @@ func (t *Tracker) tick() {
 	}
 }
 
-// Shutdown ends the streams, refuses new ones, and waits until nothing is in
-// flight. If ctx ends first, it cancels what it can.
-func (t *Tracker) Shutdown(ctx context.Context) error {
+// EndStreams ends the streams and refuses new ones.
+func (t *Tracker) EndStreams() {
 	t.mu.Lock()
+	defer t.mu.Unlock()
 	t.down = true
 	t.cancel(func(task *Task) bool { return task.endless })
+}
+
+// Shutdown ends the streams, and waits until nothing is in flight. If ctx ends
+// first, it cancels what it can.
+func (t *Tracker) Shutdown(ctx context.Context) error {
+	t.EndStreams()
+	t.mu.Lock()
 	if t.idle == nil && len(t.tasks) > 0 {
 		t.idle = make(chan struct{})
 	}

@@ -1,0 +1,148 @@
+package legacy
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/base64"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/towpath-mcp/towpath/internal/codec"
+	"github.com/towpath-mcp/towpath/internal/edge"
+	"github.com/towpath-mcp/towpath/internal/mirror"
+	"github.com/towpath-mcp/towpath/jsonrpc"
+	"github.com/towpath-mcp/towpath/mcp"
+	"github.com/towpath-mcp/towpath/state"
+	"github.com/towpath-mcp/towpath/transport"
+)
+
+const (
+	formatVersion = "v1" // of session ids and event ids
+	ownerLength   = 8
+	// A session id must fit in the headers that proxies take.
+	maxCapabilityBytes = 1 << 10
+	maxNameBytes       = 80
+	maxSessionIDBytes  = 4 << 10
+)
+
+var errNoSuchSession = edge.Refusal(http.StatusNotFound, "the session is unknown or has ended; send initialize again")
+
+// A session is one request's view of an old client.
+//
+// Its id is "v1.RANDOM.OWNER.CLIENT". OWNER is a digest of the principal, and
+// CLIENT is what initialize said, as JSON in base64url. All of it is the client's
+// own claim: forging an id leads only to the forger's own records.
+type session struct {
+	id     string
+	key    string // of its record, and of all else that is kept for it; empty without sessions
+	client initializeParams
+	level  mcp.LogLevel
+	left   <-chan struct{} // if not nil, closed when the client can send no more
+
+	kind      transport.Kind
+	principal *transport.Principal
+	header    http.Header
+}
+
+func httpSession(r *http.Request, kind transport.Kind) *session {
+	return &session{kind: kind, principal: transport.PrincipalFrom(r.Context()), header: r.Header}
+}
+
+// bind gives s its key, and returns the owner part of its id.
+func (s *session) bind(random string) string {
+	s.key = state.Key("session:v1", s.principal.Key(), random)
+	return s.key[len(s.key)-ownerLength:]
+}
+
+func (s *session) issueID() {
+	random := rand.Text()
+	client := base64.RawURLEncoding.EncodeToString(codec.MustMarshal(&s.client))
+	s.id = strings.Join([]string{formatVersion, random, s.bind(random), client}, ".")
+}
+
+func (s *session) parseID(id string) error {
+	parts := strings.SplitN(id, ".", 4)
+	if len(id) > maxSessionIDBytes || len(parts) != 4 || parts[0] != formatVersion || s.bind(parts[1]) != parts[2] {
+		return errNoSuchSession
+	}
+	data, err := base64.RawURLEncoding.DecodeString(parts[3])
+	if err != nil {
+		return errNoSuchSession
+	}
+	members, err := jsonrpc.ParseObject(data)
+	revision, _ := members.Text("protocolVersion")
+	s.id, s.client = id, initializeParams{mcp.Revision(revision), members.Get("capabilities"), members.Get("clientInfo")}
+	if err != nil || revision == "" || codec.Kind(s.client.Capabilities) != '{' || codec.Kind(s.client.ClientInfo) != '{' {
+		return errNoSuchSession
+	}
+	return nil
+}
+
+func (s *session) before(revision mcp.Revision) bool { return s.client.ProtocolVersion < revision }
+
+// complete gives req what a request of the current revision says for itself.
+func (s *session) complete(req *transport.Request) *transport.Request {
+	req.Transport, req.Principal, req.Header, req.Session = s.kind, s.principal, s.header, s.id
+	req.Meta.Revision, req.Meta.LogLevel = s.client.ProtocolVersion, s.level
+	req.Meta.ClientInfo, req.Meta.ClientCapabilities = s.client.ClientInfo, s.client.Capabilities
+	return req
+}
+
+// stranger describes a client whose initialize is not known.
+func stranger(revision mcp.Revision) initializeParams {
+	return initializeParams{revision, []byte("{}"), []byte(`{"name":"","version":""}`)}
+}
+
+// checkRevision refuses a revision unless it is an old one that is served.
+func (s *Server) checkRevision(revision mcp.Revision) error {
+	if revision > newest || !slices.Contains(s.edge.Revisions, revision) {
+		return mcp.UnsupportedRevision(revision, s.edge.Revisions)
+	}
+	return nil
+}
+
+// negotiate reads an initialize request, and keeps a bounded part of it.
+func (s *Server) negotiate(req *transport.Request) (initializeParams, error) {
+	var said initializeParams
+	if req.Params.Decode(&said) != nil || said.ProtocolVersion == "" {
+		return said, edge.BadRequest(jsonrpc.Errorf(jsonrpc.CodeInvalidParams, `initialize needs a "protocolVersion" string`))
+	}
+	revision := said.ProtocolVersion
+	if revision > newest || !slices.Contains(mcp.Revisions(), revision) {
+		revision = newest // the client decides whether it can do with that
+	}
+	if s.checkRevision(revision) != nil {
+		return said, mcp.UnsupportedRevision(said.ProtocolVersion, s.edge.Revisions)
+	}
+	meta := transport.Meta{ClientInfo: said.ClientInfo, ClientCapabilities: said.Capabilities}
+	info, caps := meta.Client(), upgradeCapabilities(meta.Capabilities(), revision)
+	if len(codec.MustMarshal(&caps)) > maxCapabilityBytes {
+		caps.Extensions, caps.Experimental = nil, nil
+	}
+	info = mcp.Implementation{Name: clipName(info.Name), Version: clipName(info.Version)}
+	return initializeParams{revision, codec.MustMarshal(&caps), codec.MustMarshal(&info)}, nil
+}
+
+func clipName(name string) string {
+	return strings.ToValidUTF8(name[:min(len(name), maxNameBytes)], "")
+}
+
+// upgradeCapabilities says in today's terms what a client of that revision can do.
+func upgradeCapabilities(caps mcp.ClientCapabilities, revision mcp.Revision) mcp.ClientCapabilities {
+	if revision < mcp.Revision20250618 {
+		caps.Elicitation = nil
+	}
+	if revision < mcp.Revision20251125 && caps.Elicitation != nil {
+		caps.Elicitation = &mcp.ElicitationCapability{}
+	}
+	if revision < mcp.Revision20251125 && caps.Sampling != nil {
+		caps.Sampling = &mcp.SamplingCapability{Context: &mcp.Supported{}}
+	}
+	return caps
+}
+
+// headerRevision returns the revision of a request that has no session to tell it.
+func headerRevision(h http.Header) mcp.Revision {
+	return cmp.Or(mcp.Revision(h.Get(mirror.Revision)), mcp.Revision20250326)
+}
