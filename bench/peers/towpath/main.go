@@ -14,6 +14,7 @@ import (
 	"github.com/towpath-mcp/towpath/bench/peer"
 	"github.com/towpath-mcp/towpath/bench/work"
 	"github.com/towpath-mcp/towpath/client"
+	"github.com/towpath-mcp/towpath/ext/tasks"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/server"
 	"github.com/towpath-mcp/towpath/stdio"
@@ -57,6 +58,9 @@ func newServer(cfg peer.Config) *server.Server {
 	if cfg.Extras {
 		addPaths(s)
 		addShapes(s)
+	}
+	if cfg.Tasks {
+		server.AddTool(s, mcp.Tool{Name: "task"}, echo, &server.ToolOptions{Middleware: tasks.Enable(s, nil).Tool(nil)})
 	}
 	return s
 }
