@@ -1,0 +1,90 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/towpath-mcp/towpath/auth"
+	"github.com/towpath-mcp/towpath/stdio"
+	"github.com/towpath-mcp/towpath/streamablehttp"
+	"github.com/towpath-mcp/towpath/transport"
+)
+
+const bridgeHelp = `Serve the target on stdio, or over HTTP, in every revision.
+
+Over HTTP, all clients act as you and share one connection to the target. If
+$TOWPATH_BRIDGE_TOKEN is set, they must send it as a bearer token.`
+
+type bridgeFlags struct {
+	addr           string
+	origins, hosts []string
+	public         bool
+}
+
+func (a *app) bridgeCommand() *cobra.Command {
+	var flags bridgeFlags
+	cmd := &cobra.Command{
+		Use: "bridge TARGET", Short: "Serve any server on stdio or HTTP, in every revision", Long: bridgeHelp,
+		ValidArgsFunction: a.complete(nil),
+		RunE: a.withTarget(0, 0, func(ctx context.Context, t transport.Transport, _ []string) error {
+			if err := a.equip(t, a.interactive); err != nil {
+				return err
+			}
+			r := newRelay(a, t)
+			a.atExit(r.close)
+			if flags.addr != "" {
+				return a.bridgeHTTP(ctx, r, flags)
+			}
+			err := stdio.Serve(ctx, a.observed(r), &stdio.Options{Logger: a.log})
+			if errors.Is(err, ctx.Err()) { // a signal is the usual end
+				return nil
+			}
+			return err
+		}),
+	}
+	f := cmd.Flags()
+	f.StringVar(&flags.addr, "http", "", "serve HTTP on this `address`, such as :8080, instead of stdio")
+	f.StringArrayVar(&flags.origins, "allow-origin", nil, "a web page's `origin` that may call the bridge")
+	f.StringArrayVar(&flags.hosts, "allow-host", nil, "a host `name` that the bridge goes by, as behind a proxy")
+	f.BoolVar(&flags.public, "public", false, "listen beyond loopback although no token is set")
+	return cmd
+}
+
+func (a *app) bridgeHTTP(ctx context.Context, r *relay, flags bridgeFlags) error {
+	if !strings.Contains(flags.addr, ":") {
+		flags.addr = ":" + flags.addr
+	}
+	if strings.HasPrefix(flags.addr, ":") {
+		flags.addr = "127.0.0.1" + flags.addr
+	}
+	addr, err := net.ResolveTCPAddr("tcp", flags.addr)
+	if err != nil {
+		return usagef("--http: %w", err)
+	}
+	opts := &streamablehttp.Options{AllowedOrigins: flags.origins, AllowedHosts: flags.hosts, SSE: true, Logger: a.log}
+	if token := os.Getenv("TOWPATH_BRIDGE_TOKEN"); token != "" {
+		verifier := auth.StaticVerifier(map[string]transport.Principal{token: {Subject: "bridge"}})
+		guard, err := auth.NewGuard("", "", &auth.GuardOptions{Verifier: verifier, Logger: a.log})
+		if err != nil {
+			return &exitError{exitUsage, err}
+		}
+		opts.Auth = guard.Protect
+	} else if !addr.IP.IsLoopback() && !flags.public {
+		return usagef("anyone who reaches %s could use the target as you; set $TOWPATH_BRIDGE_TOKEN, or give --public", addr)
+	}
+	l, err := net.ListenTCP("tcp", addr)
+	if err != nil {
+		return usagef("--http: %w", err)
+	}
+	defer l.Close()
+	if _, err := r.upstream(ctx, anyHost); err != nil {
+		return connectionError(err)
+	}
+	a.notef("Serving http://%s/mcp, and HTTP+SSE at /events", l.Addr())
+	return streamablehttp.Serve(ctx, l, a.observed(r), opts)
+}

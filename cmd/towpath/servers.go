@@ -1,0 +1,86 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/towpath-mcp/towpath/client"
+	"github.com/towpath-mcp/towpath/config"
+)
+
+// checkTimeout is how long servers --check waits, unless --timeout says otherwise.
+const checkTimeout = 30 * time.Second
+
+// A serverStatus is one entry of the config file.
+type serverStatus struct {
+	Name   string `json:"name"`
+	Target string `json:"target,omitempty"`
+	Status string `json:"status"`
+	Detail string `json:"detail,omitempty"`
+}
+
+func (a *app) serversCommand() *cobra.Command {
+	var check bool
+	cmd := &cobra.Command{
+		Use: "servers --config FILE", Short: "List the servers of a config file", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if a.config == "" {
+				return usagef("usage: towpath %s", cmd.Use)
+			}
+			servers, err := a.loadConfig(cmd.Context(), "")
+			if err != nil {
+				return err
+			}
+			list := []serverStatus{}
+			for _, s := range servers {
+				switch {
+				case errors.Is(s.Err, config.ErrDisabled):
+					list = append(list, serverStatus{Name: s.Name, Status: "disabled"})
+				case s.Err != nil:
+					err = usagef("%s has entries that cannot be used", a.config)
+					list = append(list, serverStatus{Name: s.Name, Status: "broken", Detail: s.Err.Error()})
+				default:
+					list = append(list, serverStatus{Name: s.Name, Target: a.describeTarget(s.Transport), Status: "ok"})
+				}
+			}
+			if check {
+				err = cmp.Or(a.checkServers(cmd.Context(), servers, list), err)
+			}
+			return printList(a, "servers", list, err, []string{"NAME", "STATUS", "TARGET"}, func(s serverStatus) []string {
+				if s.Detail != "" {
+					a.notef("%s", s.Detail)
+				}
+				return []string{s.Name, s.Status, s.Target}
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&check, "check", false, "start or reach each server, all at once")
+	return cmd
+}
+
+// checkServers connects to each usable server, and notes in list how that went.
+func (a *app) checkServers(ctx context.Context, servers []config.Server, list []serverStatus) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(a.timeout, checkTimeout))
+	defer cancel()
+	servers = slices.DeleteFunc(slices.Clone(servers), func(s config.Server) bool { return s.Err != nil })
+	for i, s := range servers {
+		servers[i].Err = a.equip(s.Transport, false)
+	}
+	for c := range config.Connect(ctx, servers, func(string) *client.Options { return a.clientOptions() }) {
+		s := &list[slices.IndexFunc(list, func(s serverStatus) bool { return s.Name == c.Name })]
+		if c.Err != nil {
+			s.Status, s.Detail = "failed", a.secrets.hideKnown(c.Err.Error())
+			err = &exitError{exitConnection, errors.New("not every server could be reached")}
+			continue
+		}
+		s.Status = fmt.Sprintf("connected (%s)", c.Client.Revision())
+		a.atExit(func() { _ = c.Client.Close() }) // it has had no work
+	}
+	return err
+}
