@@ -36,22 +36,39 @@ type ResourceContents struct {
 	Meta     Meta   `json:"_meta,omitempty"`
 }
 
-// MarshalJSON writes exactly one of text and blob, even if it is empty.
-func (c ResourceContents) MarshalJSON() ([]byte, error) {
-	type contents ResourceContents
-	wire := struct {
-		contents
-		Text *string `json:"text,omitzero"`
-	}{contents: contents(c)}
+type plainContents ResourceContents
+
+// wireContents has exactly one of text and blob, even if it is empty.
+type wireContents struct {
+	*plainContents
+	Text *string `json:"text,omitzero"`
+}
+
+func (c *ResourceContents) wire() wireContents {
 	if c.Blob == nil {
-		wire.Text = &c.Text
+		return wireContents{(*plainContents)(c), &c.Text}
 	}
-	return codec.Marshal(&wire)
+	return wireContents{(*plainContents)(c), nil}
+}
+
+// MarshalJSON writes exactly one of text and blob.
+func (c ResourceContents) MarshalJSON() ([]byte, error) { return codec.Marshal(c.wire()) }
+
+// A ResourceContentsList is the contents of a resource, or of its parts.
+type ResourceContentsList []ResourceContents
+
+// MarshalJSON encodes the list in one pass, since a blob may be large.
+func (l ResourceContentsList) MarshalJSON() ([]byte, error) {
+	items := make([]wireContents, len(l))
+	for i := range l {
+		items[i] = l[i].wire()
+	}
+	return codec.Marshal(items)
 }
 
 // ReadResourceResult is what reading a resource returns.
 type ReadResourceResult struct {
-	Contents []ResourceContents `json:"contents"`
+	Contents ResourceContentsList `json:"contents"`
 	// Cache replaces, on a server, the default hint for this one result.
 	Cache CacheHint `json:"-"`
 	Meta  Meta      `json:"_meta,omitempty"`

@@ -9,8 +9,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/yosida95/uritemplate/v3"
-
 	"github.com/towpath-mcp/towpath/internal/codec"
 	"github.com/towpath-mcp/towpath/jsonrpc"
 	"github.com/towpath-mcp/towpath/mcp"
@@ -38,10 +36,12 @@ type Feature struct {
 
 type entry struct {
 	FeatureOptions
-	name     string
-	listed   json.RawMessage // as it stands in a list
-	handler  transport.Handler
-	template *uritemplate.Template // of a resource template
+	name    string
+	listed  json.RawMessage // as it stands in a list
+	handler transport.Handler
+	// match stands in for the handler of a resource template. It returns the
+	// entry for one URI, or nil.
+	match func(uri string) *entry
 }
 
 // A registry holds the features of one kind.

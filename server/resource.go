@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"io/fs"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/yosida95/uritemplate/v3"
 
-	"github.com/towpath-mcp/towpath/internal/codec"
 	"github.com/towpath-mcp/towpath/jsonrpc"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/transport"
@@ -37,14 +37,22 @@ func (s *Server) AddResourceTemplate(template mcp.ResourceTemplate, fn func(ctx 
 		panic(fmt.Errorf("server: resource template %q: %w", template.URITemplate, err))
 	}
 	template.Name = cmp.Or(template.Name, template.URITemplate)
-	e := &entry{name: template.URITemplate, FeatureOptions: only(opts), template: parsed}
-	e.handler = s.reader(template.MIMEType, func(ctx context.Context, uri string) (*mcp.ReadResourceResult, error) {
+	e := &entry{name: template.URITemplate, FeatureOptions: only(opts)}
+	e.match = func(uri string) *entry {
+		values := parsed.Match(uri)
+		if values == nil {
+			return nil
+		}
 		vars := url.Values{}
-		for name, value := range parsed.Match(uri) {
+		for name, value := range values {
 			vars[name] = value.V
 		}
-		return fn(ctx, uri, vars)
-	})
+		matched := *e
+		matched.handler = s.reader(template.MIMEType, func(ctx context.Context, uri string) (*mcp.ReadResourceResult, error) {
+			return fn(ctx, uri, vars)
+		})
+		return &matched
+	}
 	s.templates.mustAdd(e, &template, fn != nil)
 }
 
@@ -85,8 +93,8 @@ func (s *Server) resolveResource(uri string) (*entry, *registry, error) {
 	var best *entry
 	for _, e := range s.templates.current().entries {
 		prefix, _, _ := strings.Cut(e.name, "{")
-		if strings.HasPrefix(uri, prefix) && (best == nil || literals(e.name) > literals(best.name)) && e.template.Match(uri) != nil {
-			best = e
+		if strings.HasPrefix(uri, prefix) && (best == nil || literals(e.name) > literals(best.name)) {
+			best = cmp.Or(e.match(uri), best)
 		}
 	}
 	return best, &s.templates, nil
@@ -128,16 +136,18 @@ func (s *Server) reader(mimeType string, fn func(context.Context, string) (*mcp.
 }
 
 func resourceResult(out *mcp.ReadResourceResult, uri, mimeType string) (res transport.Result, err error) {
-	contents := make([][]byte, len(out.Contents))
-	for i, item := range out.Contents {
+	contents := slices.Clone(out.Contents)
+	for i := range contents {
+		item := &contents[i]
 		if item.URI = cmp.Or(item.URI, uri); item.URI == uri {
 			item.MIMEType = cmp.Or(item.MIMEType, mimeType)
 		}
-		if contents[i], err = item.MarshalJSON(); err != nil {
-			return res, err
-		}
 	}
-	res.Body = jsonrpc.Object{{Name: "contents", Value: codec.Array(contents)}}
+	encoded, err := contents.MarshalJSON()
+	if err != nil {
+		return res, err
+	}
+	res.Body = jsonrpc.Object{{Name: "contents", Value: encoded}}
 	res.Cache = mcp.CacheHint{TTL: out.Cache.TTL, Scope: cmp.Or(out.Cache.Scope, mcp.CachePrivate)}
 	res.Meta, err = metaMembers(out.Meta)
 	return res, err

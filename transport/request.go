@@ -3,7 +3,6 @@ package transport
 import (
 	"encoding/json"
 	"net/http"
-	"strings"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
 	"github.com/towpath-mcp/towpath/jsonrpc"
@@ -102,8 +101,7 @@ func NameParam(method string) string {
 		return "name"
 	case mcp.MethodReadResource:
 		return "uri"
-	}
-	if strings.HasPrefix(method, "tasks/") { // the one extension with a rule for Mcp-Name
+	case "tasks/get", "tasks/update", "tasks/cancel": // the one extension with a rule for Mcp-Name
 		return "taskId"
 	}
 	return ""

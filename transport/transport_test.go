@@ -55,7 +55,7 @@ func TestParseRequestMeta(t *testing.T) {
 func TestRequestName(t *testing.T) {
 	params := object(t, `{"name":"n","uri":"u","taskId":"t"}`)
 	for method, want := range map[string]string{
-		mcp.MethodCallTool: "n", mcp.MethodGetPrompt: "n", mcp.MethodReadResource: "u", "tasks/get": "t", mcp.MethodListTools: "",
+		mcp.MethodCallTool: "n", mcp.MethodGetPrompt: "n", mcp.MethodReadResource: "u", "tasks/get": "t", "tasks/result": "", mcp.MethodListTools: "",
 	} {
 		req, fault := transport.ParseRequest(&jsonrpc.Message{Method: method, Params: params})
 		require.Nil(t, fault)

@@ -52,7 +52,7 @@ func run() error {
 	}
 
 	// ListenAndServe would do, but the curl line needs the port, which may be 0.
-	l, err := net.Listen("tcp", *addr)
+	l, err := streamablehttp.Listen(*addr)
 	if err != nil {
 		return err
 	}
