@@ -118,12 +118,15 @@ func (r *Runner) change(ctx context.Context, key string, edit func(*record) bool
 		if err := rec.decode(prev); err != nil {
 			return nil, err
 		}
-		if rec.Task.Status.Final() || !edit(rec) {
+		before := rec.Task.Status
+		if before.Final() || !edit(rec) {
 			return nil, errUnchanged
 		}
 		rec.Version++
 		rec.Task.LastUpdatedAt = time.Now().UTC()
-		rec.Task.TTLMs = (time.Since(rec.Task.CreatedAt) + r.opts.TTL).Milliseconds()
+		if before != InputRequired || rec.Task.Status != InputRequired { // a round's time runs from its questions
+			rec.Task.TTLMs = (time.Since(rec.Task.CreatedAt) + r.opts.TTL).Milliseconds()
+		}
 		return rec.encode()
 	})
 	if errors.Is(err, errUnchanged) {

@@ -16,8 +16,9 @@ import (
 
 // Options configure a [Runner]. The zero value of each is a safe default.
 type Options struct {
-	// TTL is how long a result is kept, and how long a question may go
-	// unanswered. A task that is at work does not expire. The default is an hour.
+	// TTL is how long a result is kept, and how long the questions of a task's
+	// tool may go unanswered, in place of the server's StateTTL. A task that is
+	// at work does not expire. The default is an hour.
 	TTL time.Duration
 	// PollInterval is the longest pause between polls that is suggested to
 	// clients; it is shorter for a young task. The default is a second.
