@@ -132,32 +132,35 @@ func (m *Mux) Call(ctx context.Context, req *transport.Request, n transport.Noti
 		return res, NotSent(err)
 	}
 	defer m.abandon(id, req.Method) // also if a callback panics
-	if m.exchanger == nil || !logs && req.Meta.ProgressToken.IsZero() {
-		m.send(ctx, id, c, req)
-		return c.Wait(ctx, n)
+	switch {
+	case m.exchanger == nil:
+		if err := m.wire.Send(ctx, req.Message(id)); err != nil {
+			return res, m.settle(ctx, id, err) // more exact than what Fail may have said meanwhile
+		}
+	case !logs && req.Meta.ProgressToken.IsZero():
+		return m.exchange(ctx, id, req)
+	default: // notifications may come on any stream, so this goroutine must be free to pass them on
+		var reader sync.WaitGroup
+		defer reader.Wait()
+		reading, cancel := context.WithCancel(ctx)
+		defer cancel()
+		reader.Go(func() { c.Finish(m.exchange(reading, id, req)) })
 	}
-	// Notifications may come on any stream, so this goroutine must be free to pass them on.
-	var reader sync.WaitGroup
-	defer reader.Wait()
-	reading, cancel := context.WithCancel(ctx)
-	defer cancel()
-	reader.Go(func() { m.send(reading, id, c, req) })
 	return c.Wait(ctx, n)
 }
 
-// send sends a call's request, and finishes the call if it learns the outcome.
-func (m *Mux) send(ctx context.Context, id jsonrpc.ID, c *call, req *transport.Request) {
-	var response jsonrpc.Message
-	var err error
-	if m.exchanger != nil {
-		response, err = m.exchanger.Exchange(ctx, req.Message(id), req.SendHeader)
-	} else if err = m.wire.Send(ctx, req.Message(id)); err == nil {
-		return
-	}
+func (m *Mux) exchange(ctx context.Context, id jsonrpc.ID, req *transport.Request) (transport.Result, error) {
+	response, err := m.exchanger.Exchange(ctx, req.Message(id), req.SendHeader)
+	return Outcome(response, m.settle(ctx, id, err))
+}
+
+// settle returns err, with which sending a call has ended. It leaves the call
+// for abandon only if its caller has given up on what may be running.
+func (m *Mux) settle(ctx context.Context, id jsonrpc.ID, err error) error {
 	if err == nil || ctx.Err() == nil || errors.Is(err, transport.ErrNotSent) {
-		m.take(id) // there is nothing to cancel
+		m.take(id)
 	}
-	c.Finish(Outcome(response, err))
+	return err
 }
 
 // abandon cancels a call, unless it has ended.

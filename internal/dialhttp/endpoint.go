@@ -12,7 +12,6 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
@@ -23,6 +22,7 @@ import (
 const (
 	maxIdleConns = 256
 	maxRedirects = 5
+	maxRefusals  = 2
 )
 
 // An Endpoint is a server's URL and the way to reach it.
@@ -33,7 +33,6 @@ type Endpoint struct {
 	template http.Request // what every request starts as
 	client   http.Client
 	own      *http.Transport // nil if the user brought a client
-	resets   atomic.Int64    // of own HTTP/2 streams, as protocol errors
 	open     context.Context
 	close    context.CancelFunc
 }
@@ -62,28 +61,45 @@ func New(rawURL string, header http.Header, client *http.Client, format *dial.Fo
 	if client != nil {
 		e.client = *client
 	} else {
-		e.own = e.newTransport()
-		e.client.Transport = e.own
+		e.own = newTransport()
+		e.client.Transport = sendOnce{e.own}
 	}
 	e.client.CheckRedirect = redirectPolicy(e.client.CheckRedirect)
 	e.open, e.close = context.WithCancel(context.Background())
 	return e, nil
 }
 
-func (e *Endpoint) newTransport() *http.Transport {
-	count := func(kind string) {
-		if kind == "recv_rststream_PROTOCOL_ERROR" {
-			e.resets.Add(1)
-		}
-	}
+func newTransport() *http.Transport {
 	return &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
 		DialContext:         (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
 		ForceAttemptHTTP2:   true,
-		HTTP2:               &http.HTTP2Config{SendPingTimeout: 30 * time.Second, CountError: count},
+		HTTP2:               &http.HTTP2Config{SendPingTimeout: 30 * time.Second},
 		TLSHandshakeTimeout: 10 * time.Second,
 		MaxIdleConnsPerHost: maxIdleConns,
 		IdleConnTimeout:     90 * time.Second,
+	}
+}
+
+// sendOnce keeps net/http from sending a request again when an HTTP/2 server
+// resets it as a protocol error, by which time it may have run. Without GetBody
+// net/http says why it would have, and so the safe reasons can be told apart.
+type sendOnce struct{ *http.Transport }
+
+func (t sendOnce) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.GetBody == nil || req.URL.Scheme != "https" {
+		return t.Transport.RoundTrip(req)
+	}
+	for body, refusals := req.Body, 0; ; refusals++ {
+		once := *req
+		once.Body, once.GetBody = body, nil
+		resp, err := t.Transport.RoundTrip(&once)
+		if err == nil || !says(err, "REFUSED_STREAM", "graceful shutdown GOAWAY") {
+			return resp, err
+		}
+		if body, _ = req.GetBody(); body == nil || refusals == maxRefusals {
+			return nil, dial.NotSent(err)
+		}
 	}
 }
 

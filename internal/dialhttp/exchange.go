@@ -74,13 +74,11 @@ func (e *Endpoint) Post(ctx context.Context, m *jsonrpc.Message, extra http.Head
 	buf.Release()
 
 	x := e.Start(ctx, http.MethodPost, extra)
-	req, resets := x.Request, e.resets.Load()
+	req := x.Request
 	req.Header["Accept"], req.Header["Content-Type"] = acceptEither, jsonType
 	req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 	req.GetBody = func() (io.ReadCloser, error) {
-		// net/http also sends a request again when an HTTP/2 server resets it as a
-		// protocol error. Only our own transport tells that from the safe cases.
-		if x.unanswered.Load() && (e.own == nil || e.resets.Load() != resets) {
+		if e.own == nil && x.unanswered.Load() { // sendOnce cannot get below a user's RoundTripper
 			return nil, errResend
 		}
 		return io.NopCloser(bytes.NewReader(body)), nil
@@ -110,18 +108,22 @@ func (x *Exchange) classify(err error) error {
 	}
 	err = fmt.Errorf("%s://%s: %w", x.Request.URL.Scheme, x.Request.URL.Host, err)
 	op, network := errors.AsType[*net.OpError](err)
-	says := func(text string) bool { return strings.Contains(err.Error(), text) } // net/http has no types for these
 	switch {
-	case errors.Is(err, transport.ErrNotSent): // the word of the user's RoundTripper
+	case errors.Is(err, transport.ErrNotSent): // the RoundTripper's word
 		return err
-	case x.dialed.Load() && !x.connected.Load(), network && op.Op == "dial", says("http: server closed idle connection"):
+	case x.dialed.Load() && !x.connected.Load(), network && op.Op == "dial", says(err, "http: server closed idle connection"):
 		return dial.NotSent(err)
 	case x.unanswered.Load(), x.endpoint.own != nil && x.connected.Load(), network,
 		errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF),
-		says("transport connection broken"), says("stream error: "), says("Client.Timeout exceeded"):
+		says(err, "transport connection broken", "stream error: ", "Client.Timeout exceeded"):
 		return dial.Lost(err)
 	}
 	return err // the RoundTripper's own, such as a failed sign-in: trying again would not help
+}
+
+// says reports whether err has one of the texts. net/http has no types for most of its errors.
+func says(err error, texts ...string) bool {
+	return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(err.Error(), text) })
 }
 
 // unlessEnded returns err, unless it only follows from the end of the call or of the Endpoint.
