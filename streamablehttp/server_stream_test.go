@@ -1,0 +1,209 @@
+package streamablehttp_test
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/towpath-mcp/towpath/client"
+	"github.com/towpath-mcp/towpath/mcp"
+	"github.com/towpath-mcp/towpath/server"
+	"github.com/towpath-mcp/towpath/streamablehttp"
+	"github.com/towpath-mcp/towpath/transport"
+)
+
+// A servingNet is a listener in memory, for synctest's clock. It has no buffers.
+type servingNet struct {
+	t      *testing.T
+	conns  chan net.Conn
+	closed chan struct{}
+	client http.Client
+}
+
+func newServingNet(t *testing.T) *servingNet {
+	n := &servingNet{t: t, conns: make(chan net.Conn), closed: make(chan struct{})}
+	n.client.Transport = &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+		near, far := net.Pipe()
+		n.conns <- far
+		return near, nil
+	}}
+	t.Cleanup(n.client.CloseIdleConnections)
+	return n
+}
+
+func (n *servingNet) Accept() (net.Conn, error) {
+	select {
+	case c := <-n.conns:
+		return c, nil
+	case <-n.closed:
+		return nil, net.ErrClosed
+	}
+}
+func (n *servingNet) Close() error   { close(n.closed); return nil }
+func (n *servingNet) Addr() net.Addr { return &net.UnixAddr{Name: "memory"} }
+
+// start sends r, and returns a way to read the status and body once they are wanted.
+func (n *servingNet) start(r *http.Request) func() string {
+	wanted, whole := make(chan struct{}), make(chan string)
+	go func() {
+		res, err := n.client.Do(r)
+		if <-wanted; err != nil {
+			whole <- err.Error()
+			return
+		}
+		defer res.Body.Close()
+		body, _ := io.ReadAll(res.Body)
+		whole <- res.Status + " " + string(body)
+	}()
+	synctest.Wait()
+	return func() string { close(wanted); return <-whole }
+}
+
+// follow is start with a client that reads at once.
+func (n *servingNet) follow(r *http.Request) <-chan string {
+	read, whole := n.start(r), make(chan string, 1)
+	go func() { whole <- read() }()
+	synctest.Wait()
+	return whole
+}
+
+func (n *servingNet) get(path string) string {
+	r, _ := http.NewRequest(http.MethodGet, "http://memory"+path, nil)
+	return n.start(r)()
+}
+
+func servingPost(body string) *http.Request { return servingRequest("http://memory/mcp", body) }
+
+var servingListen = servingBody(mcp.MethodListen, `"notifications":{"resourceSubscriptions":["a:`+strings.Repeat("x", 4000)+`"]},`)
+
+// servingSleeper's echo takes as long as its text says.
+func servingSleeper() *server.Server {
+	s := server.New("s", "1", nil)
+	server.AddTool(s, mcp.Tool{Name: "echo"}, func(ctx context.Context, in servingText) (string, error) {
+		d, _ := time.ParseDuration(in.Text)
+		select {
+		case <-ctx.Done():
+			return "", ctx.Err()
+		case <-time.After(d):
+			return "slept", nil
+		}
+	})
+	return s
+}
+
+func TestHandlerOutlivesTheServersTimeouts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newServingNet(t)
+		web := &http.Server{Handler: streamablehttp.NewHandler(servingSleeper(), nil), WriteTimeout: 2 * time.Second, ReadTimeout: 2 * time.Second}
+		go web.Serve(n) //nolint:errcheck // it ends with Shutdown
+		listen := n.follow(servingPost(servingListen))
+		assert.Regexp(t, `^200 OK \{.*slept`, <-n.follow(servingPost(servingEcho("5s"))))
+		assert.Regexp(t, `^200 OK (:\n\n){4}event: message\n.*slept`, <-n.follow(servingPost(servingEcho("62s"))))
+		require.NoError(t, web.Shutdown(t.Context()), "the http.Server's own Shutdown ends listens")
+		assert.Regexp(t, `(?s)acknowledged.*(:\n\n){4}.*"result"`, <-listen)
+	})
+}
+
+func TestServeClosesTheStreamOfAStalledSubscriber(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, s := newServingNet(t), servingServer()
+		ctx, stop := context.WithCancel(t.Context())
+		served := make(chan error)
+		go func() { served <- streamablehttp.Serve(ctx, n, s, &streamablehttp.Options{MaxStreams: 2}) }()
+		stalled, healthy := n.start(servingPost(servingListen)), n.follow(servingPost(servingListen))
+		assert.Regexp(t, `^503.*MaxStreams`, n.start(servingPost(servingListen))())
+		for range 300 {
+			s.ResourceUpdated("a:" + strings.Repeat("x", 4000))
+		}
+		time.Sleep(31 * time.Second)
+		assert.NotContains(t, stalled(), `"result"`)
+		next := n.follow(servingPost(servingListen))
+		stop()
+		assert.Equal(t, 300, strings.Count(<-healthy, mcp.MethodResourceUpdated))
+		assert.Contains(t, <-next, "acknowledged", "its place is free again")
+		require.NoError(t, <-served)
+	})
+}
+
+func TestServeDrains(t *testing.T) {
+	for call, fault := range map[string]string{"30s": "", "1h": "ShutdownTimeout"} {
+		synctest.Test(t, func(t *testing.T) {
+			n, served := newServingNet(t), make(chan error)
+			ctx, stop := context.WithCancel(t.Context())
+			opts := &streamablehttp.Options{DrainDelay: 5 * time.Second, SSE: true, Auth: func(next http.Handler) http.Handler {
+				mux := http.NewServeMux()
+				mux.Handle("/", next)
+				mux.HandleFunc("/.well-known/metadata", func(http.ResponseWriter, *http.Request) {})
+				return mux
+			}}
+			go func() { served <- streamablehttp.Serve(ctx, n, servingSleeper(), opts) }()
+			assert.Equal(t, "200 OK ", n.get("/readyz"))
+			assert.Equal(t, "200 OK ", n.get("/.well-known/metadata"))
+			assert.Contains(t, n.get("/mcp/more"), "404")
+			assert.Contains(t, n.start(servingRequest("http://memory/mcp/", servingEcho("0s")))(), "slept")
+			r, _ := http.NewRequest(http.MethodGet, "http://memory/events", nil)
+			events, listen, slow := n.follow(r), n.follow(servingPost(servingListen)), n.follow(servingPost(servingEcho(call)))
+
+			stop()
+			time.Sleep(4 * time.Second)
+			assert.Contains(t, n.get("/readyz"), "503")
+			res, err := n.client.Do(servingPost(servingEcho("0s")))
+			require.NoError(t, err)
+			res.Body.Close()
+			assert.True(t, res.StatusCode == http.StatusOK && res.Close)
+
+			assert.Contains(t, <-listen, `"result"`)
+			assert.Contains(t, <-events, "event: endpoint")
+			if err := <-served; fault == "" {
+				require.NoError(t, err)
+			} else {
+				require.ErrorContains(t, err, fault)
+			}
+			assert.Equal(t, fault == "", strings.Contains(<-slow, "slept"))
+		})
+	}
+}
+
+func TestListenDefaultsToLoopback(t *testing.T) {
+	l, err := streamablehttp.Listen(":0")
+	require.NoError(t, err)
+	defer l.Close()
+	assert.Contains(t, l.Addr().String(), "127.0.0.1:")
+	require.Error(t, streamablehttp.ListenAndServe(t.Context(), l.Addr().String(), servingServer(), nil), "the port is taken")
+	require.Error(t, streamablehttp.ListenAndServe(t.Context(), "3000", servingServer(), nil))
+}
+
+func TestHandlerServesAConnection(t *testing.T) {
+	s := servingServer()
+	conn, err := (&transport.InProcess{Handler: s}).Connect(t.Context(), transport.Peer{})
+	require.NoError(t, err)
+	defer conn.Close()
+	h := streamablehttp.NewHandler(conn, nil)
+	mux := http.NewServeMux()
+	mux.Handle("/mcp", h)
+	mux.Handle("/one", h.SSE(""))
+	for _, http2 := range []bool{false, true} {
+		web := httptest.NewUnstartedServer(mux)
+		web.EnableHTTP2 = http2
+		web.StartTLS()
+		for revision, path := range map[mcp.Revision]string{mcp.Latest: "/mcp", mcp.Revision20251125: "/mcp", mcp.Revision20241105: "/one"} {
+			c, err := client.Connect(t.Context(), &streamablehttp.Transport{URL: web.URL + path, HTTPClient: web.Client()}, &client.Options{Revision: revision})
+			require.NoError(t, err)
+			res, err := c.CallTool(t.Context(), "echo", servingText{"report"})
+			require.NoError(t, err)
+			assert.Equal(t, "report", res.Text())
+			require.NoError(t, c.Close())
+		}
+		web.Close()
+	}
+	require.NoError(t, h.Shutdown(t.Context()))
+}
