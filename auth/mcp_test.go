@@ -85,6 +85,9 @@ func TestStepUpForEachKindOfFeature(t *testing.T) {
 		assert.Len(t, must(c.ReadResource(ctx, "x:scoped")).Contents, 1)
 		assert.Equal(t, []string{"read", "read tool", "prompt read tool", "prompt read resource tool"}, w.issuer.asked("scope"))
 
+		must(connect().Listen(ctx, client.Listener{Resources: []string{"x:scoped"}, ResourceUpdated: func(context.Context, string) {}}))
+		assert.Equal(t, []string{"read", "read resource"}, w.issuer.asked("scope")[4:], "a subscription needs the resource's scopes")
+
 		w.issuer.withheld = "tool"
 		_, err := connect().CallTool(ctx, "scoped", nil)
 		assert.ErrorIs(t, err, auth.ErrInsufficientScope)

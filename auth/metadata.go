@@ -35,7 +35,7 @@ type issuerMetadata struct {
 	RegistrationURL   string   `json:"registration_endpoint"`
 	IntrospectionURL  string   `json:"introspection_endpoint"`
 	KeysURL           string   `json:"jwks_uri"`
-	Scopes            []string `json:"scopes_supported"`
+	ScopesSupported   []string `json:"scopes_supported"`
 	GrantTypes        []string `json:"grant_types_supported"`
 	PKCEMethods       []string `json:"code_challenge_methods_supported"`
 	AuthMethods       []string `json:"token_endpoint_auth_methods_supported"`

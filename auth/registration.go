@@ -146,8 +146,11 @@ func (a *authority) identify(ctx context.Context, redirectURL string, known regi
 	m := ClientMetadata{Name: cmp.Or(a.client.Name, "MCP client"), RedirectURIs: []string{redirectURL}}
 	body := m.document(firstSupported(a.AuthMethods, authNone, authBasic, authPost), grants...)
 	err := fetchJSON(ctx, a.fence, a.RegistrationURL, http.Header{"Content-Type": {"application/json"}}, string(body), &reg)
+	if _, final := refused(err); final {
+		err = errors.Join(err, unregistered)
+	}
 	if err != nil || reg.ID == "" {
-		return reg, fmt.Errorf("%w; dynamic registration failed: %w", unregistered, errors.Join(cmp.Or(err, errNotJSON), a.guessed))
+		return reg, fmt.Errorf("registering at %.300q: %w", a.RegistrationURL, errors.Join(cmp.Or(err, errNotJSON), a.guessed))
 	}
 	reg.RedirectURL = redirectURL
 	return reg, nil

@@ -111,7 +111,7 @@ func (f *codeFlow) authURL(clientID string) string {
 	config.Endpoint.AuthURL = f.AuthorizationURL
 	opts := []oauth2.AuthCodeOption{oauth2.S256ChallengeOption(f.verifier), oauth2.SetAuthURLParam("resource", f.resource)}
 	// On its own, this scope would take the place of the server's default ones.
-	if len(f.scopes) > 0 && slices.Contains(f.issuerMetadata.Scopes, scopeOffline) {
+	if len(f.scopes) > 0 && slices.Contains(f.ScopesSupported, scopeOffline) {
 		config.Scopes = union(f.scopes, []string{scopeOffline})
 	}
 	if slices.Contains(config.Scopes, scopeOffline) {

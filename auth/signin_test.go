@@ -179,6 +179,11 @@ func TestRegistration(t *testing.T) {
 		err := w.call(w.transport(auth.TransportOptions{}), "")
 		assert.ErrorIs(t, err, auth.ErrNotRegistered)
 		assert.ErrorContains(t, err, "invalid_redirect_uri: only loopback")
+
+		w.issuer.answer("/register", 503, nil)
+		err = w.call(w.transport(auth.TransportOptions{}), "")
+		assert.ErrorContains(t, err, "HTTP 503")
+		assert.NotErrorIs(t, err, auth.ErrNotRegistered, "an outage is no verdict")
 	})
 	runInWorld(t, "with a secret that expires", func(t *testing.T, w *world) {
 		w.issuer.answer("/register", 201, object{

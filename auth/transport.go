@@ -84,6 +84,7 @@ func NewTransport(serverURL string, opts *TransportOptions) (*Transport, error) 
 	}
 	t.opts.Base = cmp.Or(t.opts.Base, &http.Transport{
 		Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: 256,
+		DialContext: (&net.Dialer{Timeout: fetchTimeout}).DialContext, HTTP2: &http.HTTP2Config{SendPingTimeout: fetchTimeout},
 		IdleConnTimeout: 90 * time.Second, TLSHandshakeTimeout: 10 * time.Second,
 	})
 	t.named = []string{origin(server), originOf(t.opts.Issuer)}

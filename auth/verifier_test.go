@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
@@ -112,14 +113,14 @@ func TestCachedTokenStillExpires(t *testing.T) {
 		first := must(verify(t.Context(), token))
 		time.Sleep(10*time.Second - 1)
 		assert.Same(t, first, must(verify(t.Context(), token)))
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		_, err := verify(t.Context(), token)
 		assert.ErrorIs(t, err, auth.ErrInvalidToken)
 	})
 }
 
 func TestCacheIsBounded(t *testing.T) {
-	inWorld(t, func(t *testing.T, w *world) {
+	synctest.Test(t, func(t *testing.T) {
 		asked, answer := 0, `{"active":true,"sub":"a","aud":"`+serverURL+`"}`
 		verify := must(auth.IntrospectionVerifier(issuerURL, serverURL, "rs", "s", &auth.VerifierOptions{
 			URL: "http://introspect.test", Base: canned(func() string { asked++; return answer }),
@@ -141,8 +142,8 @@ func introspecting(w *world) {
 
 func TestUnreachableProviderIs503(t *testing.T) {
 	failures := map[string]http.HandlerFunc{
-		"500":      func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(500) },
-		"401":      func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(401) },
+		"500":      func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) },
+		"401":      func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) },
 		"reset":    func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
 		"silence":  func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
 		"HTML":     func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<html>") },

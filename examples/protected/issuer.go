@@ -30,7 +30,7 @@ type toyIssuer struct {
 type object = map[string]any
 
 // startToyIssuer serves, on a free loopback port, an issuer of tokens for resource.
-func startToyIssuer(resource string) (address string, stop func() error, err error) {
+func startToyIssuer(resource string) (address string, stop func(), err error) {
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return "", nil, err
@@ -60,7 +60,7 @@ func startToyIssuer(resource string) (address string, stop func() error, err err
 	mux.HandleFunc("POST /token", s.token)
 	server := &http.Server{Handler: http.MaxBytesHandler(mux, 64<<10), ReadTimeout: 10 * time.Second}
 	go server.Serve(l) //nolint:errcheck // it ends with stop
-	return s.url, server.Close, nil
+	return s.url, func() { server.Close() }, nil
 }
 
 func fixed(status int, body object) http.HandlerFunc {

@@ -24,8 +24,8 @@ type credentials struct {
 	ClientSecret string `json:"client_secret"`
 	PrivateKey   string `json:"private_key_pem"`
 	WorkloadJWT  string `json:"valid_jwt"`
-	IdPIssuer    string `json:"idp_issuer"`
-	IdPClientID  string `json:"idp_client_id"`
+	IDPIssuer    string `json:"idp_issuer"`
+	IDPClientID  string `json:"idp_client_id"`
 	IDToken      string `json:"idp_id_token"`
 }
 
@@ -79,7 +79,7 @@ func authOptions(ctx context.Context, sc scenario) (opts *auth.TransportOptions,
 		opts.Grant = auth.WorkloadIdentity{Assertion: constant(given.WorkloadJWT)}
 	case "auth/enterprise-managed-authorization":
 		opts.Grant = auth.EnterpriseIdentity{
-			Issuer: given.IdPIssuer, Client: auth.Client{ID: given.IdPClientID}, IDToken: constant(given.IDToken),
+			Issuer: given.IDPIssuer, Client: auth.Client{ID: given.IDPClientID}, IDToken: constant(given.IDToken),
 		}
 	default: // the suite's authorization servers ask the user nothing
 		opts.Grant = auth.UserSignIn{Open: func(ctx context.Context, page string) error { return get(ctx, page, nil) }}
