@@ -49,8 +49,8 @@ type oldReply struct {
 // stream sends text, in which ID stands for the id of the request.
 func (o oldReply) stream(text string) {
 	o.Header().Set("Content-Type", "text/event-stream")
-	io.WriteString(o, strings.ReplaceAll(text, "ID", o.in.ID.String()))
-	http.NewResponseController(o.ResponseWriter).Flush()
+	_, _ = io.WriteString(o, strings.ReplaceAll(text, "ID", o.in.ID.String()))
+	o.ResponseWriter.(http.Flusher).Flush()
 }
 
 func (o oldReply) send(message string) { o.stream("data: " + message + "\n\n") }

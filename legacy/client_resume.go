@@ -130,7 +130,9 @@ func (s *standingStream) keep() {
 		if x.Close(); s.absent.Load() {
 			return
 		}
-		w.mux.Peer.Logger.Debug("mcp: the server's stream of announcements is not open", "error", err)
+		if !dial.Transient(err) && ctx.Err() == nil {
+			w.mux.Peer.Logger.Warn("mcp: cannot hear the server's announcements", "error", err)
+		}
 		if time.Since(began) > dial.StableAfter {
 			failures = 0
 		}

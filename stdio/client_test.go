@@ -32,7 +32,7 @@ const dialDiscovered = `{"jsonrpc":"2.0","id":ID,"result":{"supportedVersions":[
 func scriptedServer(r io.Reader, w io.Writer, script func(m jsonrpc.Message, say func(string))) {
 	for in := bufio.NewScanner(r); in.Scan(); {
 		m, _ := jsonrpc.Parse(bytes.Clone(in.Bytes()), 0)
-		say := func(text string) { io.WriteString(w, strings.ReplaceAll(text, "ID", m.ID.String())) }
+		say := func(text string) { _, _ = io.WriteString(w, strings.ReplaceAll(text, "ID", m.ID.String())) }
 		if m.Method == mcp.MethodDiscover {
 			say(dialDiscovered + "\n")
 		} else {

@@ -42,7 +42,7 @@ func init() {
 		os.Exit(3)
 	case "holder": // of the pipes, and of a connection that tells the test when it has died
 		conn, _ := net.Dial("tcp", os.Getenv("WITNESS"))
-		io.Copy(io.Discard, conn)
+		_, _ = io.Copy(io.Discard, conn)
 		os.Exit(0)
 	}
 	fmt.Println("a banner")
@@ -63,7 +63,7 @@ func childScript(m jsonrpc.Message, say func(string)) {
 		self, _ := os.Executable()
 		holder := exec.Command(self)
 		holder.Env, holder.Stdout, holder.Stderr = append(os.Environ(), childRole+"=holder"), os.Stdout, os.Stderr
-		holder.Start()
+		_ = holder.Start() // or the test waits in vain
 	}
 	dir, _ := os.Getwd()
 	say(fmt.Sprintf(`{"jsonrpc":"2.0","id":ID,"result":{"vars":%q,"args":%q,"dir":%q}}`+"\n",

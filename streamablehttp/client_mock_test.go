@@ -33,7 +33,7 @@ type dialReply struct {
 func (d dialReply) write(status int, contentType, body string) {
 	d.Header().Set("Content-Type", contentType)
 	d.WriteHeader(status)
-	io.WriteString(d, strings.ReplaceAll(body, "ID", d.in.ID.String()))
+	_, _ = io.WriteString(d, strings.ReplaceAll(body, "ID", d.in.ID.String()))
 }
 
 func (d dialReply) result(result string) {
@@ -46,7 +46,7 @@ func (d dialReply) refuse(status, code int, data string) {
 
 func (d dialReply) stream(events string) {
 	d.write(http.StatusOK, "text/event-stream", events)
-	http.NewResponseController(d.ResponseWriter).Flush()
+	d.ResponseWriter.(http.Flusher).Flush()
 }
 
 func dialScript(script func(dialReply)) http.Handler {
@@ -91,9 +91,9 @@ func dialRequest(method string) *transport.Request {
 	return &transport.Request{ID: jsonrpc.IntID(1), Method: method, Meta: transport.Meta{Revision: mcp.Latest, ProgressToken: jsonrpc.IntID(1)}}
 }
 
-func dialCall(ctx context.Context, conn transport.Conn, method string) (string, error) {
-	res, err := conn.Handle(ctx, dialRequest(method), transport.Discard)
-	return string(res.Body.JSON()), err
+func dialCall(ctx context.Context, conn transport.Conn, method string) error {
+	_, err := conn.Handle(ctx, dialRequest(method), transport.Discard)
+	return err
 }
 
 // dialMarks says what err tells of whether its request ran.

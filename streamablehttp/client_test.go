@@ -94,7 +94,7 @@ func TestClientFailureCostsOneCall(t *testing.T) {
 				URL: url + "/?key=secret", MaxMessageBytes: 1000, MaxDepth: 8,
 				Header: http.Header{"Idempotency-Key": {"k"}}, // net/http would take it as leave to resend
 			})
-			_, err := dialCall(t.Context(), conn, "bad")
+			err := dialCall(t.Context(), conn, "bad")
 			require.ErrorContains(t, err, tc.text)
 			assert.NotContains(t, err.Error(), "secret")
 			assert.Equal(t, tc.marks, dialMarks(err))
@@ -107,7 +107,7 @@ func TestClientFailureCostsOneCall(t *testing.T) {
 				code = e.Code
 			}
 			assert.Equal(t, []int{tc.status, tc.code}, []int{status, code})
-			_, err = dialCall(t.Context(), conn, "good")
+			err = dialCall(t.Context(), conn, "good")
 			assert.NoError(t, err)
 		})
 	}
@@ -120,7 +120,7 @@ func TestClientKnowsWhatWasNotSent(t *testing.T) {
 	s.Start()
 	conn := dialConnect(t, &streamablehttp.Transport{URL: s.URL})
 	s.Close()
-	_, err := dialCall(t.Context(), conn, "x")
+	err := dialCall(t.Context(), conn, "x")
 	assert.Equal(t, "not sent", dialMarks(err))
 
 	untrusted := httptest.NewUnstartedServer(dialModern(nil))
@@ -190,11 +190,11 @@ func TestClientEndsCallsThatAreNeverAnswered(t *testing.T) {
 		}))})
 		ctx, cancel := context.WithCancel(t.Context())
 		go func() { <-began; cancel(); <-began; conn.Close() }()
-		_, err := dialCall(ctx, conn, "x")
+		err := dialCall(ctx, conn, "x")
 		require.ErrorIs(t, err, context.Canceled)
 		<-hungUp
 		for range 2 {
-			_, err = dialCall(t.Context(), conn, "x")
+			err = dialCall(t.Context(), conn, "x")
 			require.ErrorIs(t, err, transport.ErrClosed)
 		}
 		<-hungUp
@@ -278,7 +278,7 @@ func TestClientTracesMessagesAndReusesItsConnection(t *testing.T) {
 		})),
 		Trace: func(sent bool, message []byte) { trace = append(trace, fmt.Sprint(sent, " ", string(message))) },
 	})
-	_, err := dialCall(t.Context(), conn, "x")
+	err := dialCall(t.Context(), conn, "x")
 	require.NoError(t, err)
 	_, err = conn.Handle(t.Context(), &transport.Request{Method: "note"}, transport.Discard)
 	require.NoError(t, err)

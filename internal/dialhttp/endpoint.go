@@ -61,7 +61,7 @@ func New(rawURL string, header http.Header, client *http.Client, format *dial.Fo
 	if client != nil {
 		e.client = *client
 	} else {
-		e.own = newTransport()
+		e.own = e.newTransport()
 		e.client.Transport = sendOnce{e.own}
 	}
 	e.client.CheckRedirect = redirectPolicy(e.client.CheckRedirect)
@@ -69,16 +69,36 @@ func New(rawURL string, header http.Header, client *http.Client, format *dial.Fo
 	return e, nil
 }
 
-func newTransport() *http.Transport {
+func (e *Endpoint) newTransport() *http.Transport {
 	return &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
+		DialContext:         e.dial,
 		ForceAttemptHTTP2:   true,
 		HTTP2:               &http.HTTP2Config{SendPingTimeout: 30 * time.Second},
 		TLSHandshakeTimeout: 10 * time.Second,
 		MaxIdleConnsPerHost: maxIdleConns,
 		IdleConnTimeout:     90 * time.Second,
 	}
+}
+
+// dial returns a connection that ends with e. CloseIdleConnections would miss
+// one whose HTTP/2 streams are still winding down.
+func (e *Endpoint) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: 30 * time.Second}).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return &ownedConn{conn, context.AfterFunc(e.open, func() { conn.Close() })}, nil
+}
+
+type ownedConn struct {
+	net.Conn
+	disown func() bool
+}
+
+func (c *ownedConn) Close() error {
+	c.disown()
+	return c.Conn.Close()
 }
 
 // sendOnce keeps net/http from sending a request again when an HTTP/2 server

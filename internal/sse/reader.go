@@ -1,3 +1,4 @@
+// Package sse reads and writes server-sent events.
 package sse
 
 import (
