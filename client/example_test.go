@@ -1,0 +1,38 @@
+package client_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+
+	"github.com/towpath-mcp/towpath/client"
+	"github.com/towpath-mcp/towpath/mcp"
+	"github.com/towpath-mcp/towpath/server"
+	"github.com/towpath-mcp/towpath/transport"
+)
+
+func Example() {
+	type Note struct {
+		Text string `json:"text"`
+	}
+	s := server.New("notes", "1.0.0", nil)
+	server.AddTool(s, mcp.Tool{Name: "add-note"}, func(_ context.Context, in Note) (string, error) {
+		return "saved: " + in.Text, nil
+	})
+
+	ctx := context.Background()
+	// Or &streamablehttp.Transport{URL: url}, or &stdio.Transport{Command: name}.
+	c, err := client.Connect(ctx, &transport.InProcess{Handler: s}, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer c.Close()
+
+	for tool, err := range c.Tools(ctx) {
+		fmt.Println(tool.Name, err)
+	}
+	fmt.Println(client.Call[string](ctx, c, "add-note", Note{Text: "hello"}))
+	// Output:
+	// add-note <nil>
+	// saved: hello <nil>
+}
