@@ -1,0 +1,112 @@
+// Package mcptest connects clients to a server under test, in any revision and
+// over any transport. All that it starts ends with the test.
+package mcptest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"testing"
+
+	"github.com/towpath-mcp/towpath/client"
+	"github.com/towpath-mcp/towpath/mcp"
+	"github.com/towpath-mcp/towpath/stdio"
+	"github.com/towpath-mcp/towpath/streamablehttp"
+	"github.com/towpath-mcp/towpath/transport"
+)
+
+// Options configure [Connect]. The zero value is ready to use.
+type Options struct {
+	// Client configures the client. Its Revision picks the revision.
+	Client client.Options
+	// Transport is how messages travel. The default is in process, or stdio for an
+	// older revision. Those two use no socket, and so work under testing/synctest.
+	Transport transport.Kind
+	// Principal, if set, is who every request comes from.
+	Principal *transport.Principal
+}
+
+// Connect returns a client of h, or fails the test. opts may be nil.
+func Connect(t testing.TB, h transport.Handler, opts *Options) *client.Client {
+	t.Helper()
+	o := cmp.Or(opts, new(Options))
+	var way transport.Transport
+	switch isLatest := cmp.Or(o.Client.Revision, mcp.Latest) == mcp.Latest; {
+	case o.Transport == transport.KindInProcess, o.Transport == "" && isLatest:
+		way = &transport.InProcess{Handler: h, Principal: o.Principal}
+	case o.Transport == transport.KindStdio, o.Transport == "":
+		ours, theirs := net.Pipe()
+		serve(t, theirs, func(ctx context.Context) error {
+			return stdio.ServeStream(transport.ContextWithPrincipal(ctx, o.Principal), theirs, theirs, h, nil)
+		})
+		way = &stdio.StreamTransport{Reader: ours, Writer: ours}
+	case o.Transport == transport.KindStreamableHTTP:
+		way = &streamablehttp.Transport{URL: ServeHTTP(t, h, signedIn(o.Principal)) + "/mcp", SSE: streamablehttp.SSENever}
+	case o.Transport == transport.KindSSE:
+		way = &streamablehttp.Transport{URL: ServeHTTP(t, h, signedIn(o.Principal)) + "/events", SSE: streamablehttp.SSEOnly}
+	default:
+		t.Fatalf("mcptest: unknown transport %q", o.Transport)
+	}
+	c, err := client.Connect(t.Context(), way, &o.Client)
+	if err != nil {
+		t.Fatalf("mcptest: %v", err)
+	}
+	t.Cleanup(func() { _ = c.Close() }) // the server's end is what is under test
+	return c
+}
+
+// Each runs test as a subtest for each revision on each transport that has it.
+// test passes the options on to [Connect], and may add to them first.
+func Each(t *testing.T, test func(t *testing.T, opts *Options)) {
+	run := func(revision mcp.Revision, kind transport.Kind) {
+		t.Run(string(revision)+"/"+string(kind), func(t *testing.T) {
+			test(t, &Options{Client: client.Options{Revision: revision}, Transport: kind})
+		})
+	}
+	for _, revision := range mcp.Revisions() {
+		run(revision, transport.KindStdio)
+		if revision == mcp.Revision20241105 {
+			run(revision, transport.KindSSE)
+		} else {
+			run(revision, transport.KindStreamableHTTP)
+		}
+	}
+}
+
+// ServeHTTP runs [streamablehttp.Serve] on a free loopback port, and returns a
+// URL such as http://127.0.0.1:4321, to which "/mcp" is added. opts may be nil.
+func ServeHTTP(t testing.TB, h transport.Handler, opts *streamablehttp.Options) string {
+	t.Helper()
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatalf("mcptest: %v", err)
+	}
+	serve(t, l, func(ctx context.Context) error { return streamablehttp.Serve(ctx, l, h, opts) })
+	return "http://" + l.Addr().String()
+}
+
+// serve runs a server until the clients that are connected after it have closed.
+func serve(t testing.TB, end io.Closer, run func(context.Context) error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() {
+		defer end.Close()
+		if err := run(ctx); err != nil && !errors.Is(err, io.ErrClosedPipe) { // a client may leave without waiting
+			t.Errorf("mcptest: %v", err)
+		}
+	})
+	t.Cleanup(running.Wait)
+	t.Cleanup(cancel)
+}
+
+func signedIn(p *transport.Principal) *streamablehttp.Options {
+	return &streamablehttp.Options{SSE: true, Auth: func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			next.ServeHTTP(w, r.WithContext(transport.ContextWithPrincipal(r.Context(), p)))
+		})
+	}}
+}
