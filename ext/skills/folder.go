@@ -113,11 +113,12 @@ func (f Frontmatter) checkLength(field string, limit int) error {
 
 func readFile(fsys fs.FS, name string, limit int64) ([]byte, error) {
 	info, err := fs.Stat(fsys, name)
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	} else if !info.Mode().IsRegular() {
+	case !info.Mode().IsRegular():
 		return nil, errLink
-	} else if info.Size() > limit {
+	case info.Size() > limit:
 		return nil, errTooLarge
 	}
 	return fs.ReadFile(fsys, name)

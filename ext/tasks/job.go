@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math"
 	"runtime/debug"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,26 +16,20 @@ import (
 	"github.com/towpath-mcp/towpath/transport"
 )
 
-// A job is a run of a tool's handler that is a task, or may become one.
+// A job is a task on the replica that runs it. One goroutine runs the handler,
+// and another keeps the record in step; they meet in the channels.
 type job struct {
-	runner *Runner
-	req    *transport.Request
-	ctx    context.Context // the handler's, which outlives the request's
-	cancel context.CancelFunc
-
-	mu     sync.Mutex
-	inline transport.Notifier // the request's, until it is answered
-	task   *Task              // as it was created; nil until then
-	begun  chan struct{}
+	*Runner
+	req     *transport.Request
+	id, key string
+	cancel  context.CancelFunc // ends the handler's context
 
 	progress  atomic.Pointer[mcp.Progress]
-	round     int
 	questions chan round
 	answers   chan map[string]json.RawMessage
-
-	finished chan struct{} // closed once res and err are set
-	res      transport.Result
-	err      error
+	finished  chan struct{} // closed once outcome is set
+	outcome   *ending
+	rounds    int
 }
 
 // A round is the questions that a handler asked at once.
@@ -45,117 +38,88 @@ type round struct {
 	requests map[string]mcp.InputRequest
 }
 
-type jobKey struct{}
-
-// Begin makes the running call of a [ToolOptions.Deferred] tool a task: the
-// client gets its id, and the handler goes on. It does nothing in a task, or for
-// a client without the extension. The handler returns its error, upon which the
-// client may send the call again, so act only after Begin.
-func Begin(ctx context.Context) error {
-	if j, ok := ctx.Value(jobKey{}).(*job); ok {
-		return j.begin()
+// start stores a task, runs it, and returns the result that tells of it.
+func (r *Runner) start(ctx context.Context, next transport.Handler, req *transport.Request) (transport.Result, error) {
+	if err := r.admit(req.Principal.Key()); err != nil {
+		return transport.Result{}, err
 	}
-	return nil
-}
-
-// call answers with a task, or with the result of a handler that began none.
-func (r *Runner) call(caller context.Context, next transport.Handler, req *transport.Request, n transport.Notifier, deferred bool) (transport.Result, error) {
+	id, now := "task_1"+rand.Text(), time.Now().UTC()
 	j := &job{
-		runner: r, req: req, inline: n, begun: make(chan struct{}), finished: make(chan struct{}),
-		questions: make(chan round, 1), answers: make(chan map[string]json.RawMessage, 1),
+		Runner: r, req: req, id: id, key: taskKey(req, id),
+		questions: make(chan round, 1), answers: make(chan map[string]json.RawMessage, 1), finished: make(chan struct{}),
 	}
-	ctx := server.ContextWithStateTTL(context.WithoutCancel(caller), r.opts.TTL)
-	j.ctx, j.cancel = context.WithCancel(context.WithValue(ctx, jobKey{}, j))
-	if !deferred {
-		if err := j.begin(); err != nil {
-			j.cancel()
-			return transport.Result{}, err
-		}
+	rec := &record{Tool: req.Name, Task: Task{ID: id, Status: Working, CreatedAt: now, LastUpdatedAt: now, TTLMs: r.opts.TTL.Milliseconds()}}
+	if err := j.create(ctx, rec); err != nil {
+		r.release(req.Principal.Key())
+		r.supervisors.Done()
+		return transport.Result{}, r.refusal(ctx, err)
 	}
-	go j.work(next)
-	select {
-	case <-j.begun:
-	case <-j.finished:
-	case <-caller.Done():
-	}
-	if !j.settle() {
+	ctx = context.WithoutCancel(ctx)
+	var working context.Context
+	working, j.cancel = context.WithCancel(server.ContextWithStateTTL(ctx, r.opts.TTL))
+	go j.work(working, next)
+	go func() {
+		(&supervisor{job: j}).run(ctx)
 		j.cancel()
-		<-j.finished
-		return j.res, j.err
-	}
-	res, err := transport.NewResult(j.task)
+		r.supervisors.Done()
+		<-j.finished // a handler that ignores its context keeps its place, but does not hold up Shutdown
+		r.release(req.Principal.Key())
+	}()
+	res, err := transport.NewResult(r.view(rec))
 	res.Type = resultTask
 	return res, err
 }
 
-// settle reports whether the job is a task. If not, it never becomes one.
-func (j *job) settle() bool {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.inline = nil
-	return j.task != nil
+func (j *job) create(ctx context.Context, rec *record) error {
+	data, err := rec.encode()
+	if err == nil {
+		err = j.renew(ctx)
+	}
+	if err == nil {
+		err = j.server.Store().Set(ctx, j.key, data, j.opts.TTL)
+	}
+	return err
 }
 
-// begin stores the task, and starts its supervisor.
-func (j *job) begin() error {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if j.task != nil {
-		return nil
-	} else if j.inline == nil {
-		return context.Canceled
-	}
-	r, now := j.runner, time.Now().UTC()
-	rec := &record{Tool: j.req.Name, Task: Task{
-		ID: "task_1" + rand.Text(), Status: Working, CreatedAt: now, LastUpdatedAt: now, TTLMs: r.opts.TTL.Milliseconds(),
-	}}
-	if err := r.admit(j.req.Principal.Key()); err != nil {
-		return err
-	}
-	s := &supervisor{job: j, id: rec.Task.ID, key: taskKey(j.req, rec.Task.ID), own: context.WithoutCancel(j.ctx)}
-	if err := s.create(rec); err != nil {
-		r.release(j.req.Principal.Key())
-		r.supervisors.Done()
-		return r.refusal(j.ctx, err)
-	}
-	j.task, j.inline = r.view(rec), nil
-	close(j.begun)
-	go s.run()
-	return nil
+func (j *job) renew(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	return j.server.Store().Set(ctx, leaseKey(j.key), []byte("held"), leaseTTL)
 }
 
-// work runs the handler: once if inline, and in a task through all its rounds.
-func (j *job) work(next transport.Handler) {
+// work runs the handler through all its rounds, which the server's MaxInputRounds bounds.
+func (j *job) work(ctx context.Context, next transport.Handler) {
 	defer close(j.finished)
-	defer j.cancel()
 	defer func() { // for a tool's other middleware; the server contains the handler
 		if v := recover(); v != nil {
-			j.runner.opts.Logger.ErrorContext(j.ctx, "a task panicked", "tool", j.req.Name, "panic", v, "stack", string(debug.Stack()))
-			j.err = jsonrpc.Errorf(jsonrpc.CodeInternalError, "internal error")
+			j.opts.Logger.ErrorContext(ctx, "a task panicked", "tool", j.req.Name, "panic", v, "stack", string(debug.Stack()))
+			j.outcome = &ending{err: jsonrpc.Errorf(jsonrpc.CodeInternalError, "internal error")}
 		}
 	}()
-	once := func(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
-		if j.res, j.err = next.Handle(ctx, req, n); !j.settle() {
-			return transport.Result{}, nil
-		}
-		return j.res, j.err
-	}
 	req := *j.req
-	req.Meta.ProgressToken = jsonrpc.IntID(1)
-	rounds := transport.AnswerInput(j.ask, math.MaxInt) // the server's MaxInputRounds bounds them
-	if _, err := rounds(transport.HandlerFunc(once)).Handle(j.ctx, &req, j); err != nil {
-		j.err = err
+	req.Meta.ProgressToken, req.Meta.LogLevel = jsonrpc.IntID(1), ""
+	res, err := transport.AnswerInput(j.ask, math.MaxInt)(next).Handle(ctx, &req, j)
+	if err == nil {
+		j.outcome = &ending{result: res.Message(&req).Result.JSON(), isError: isError(&res)}
+		return
 	}
+	wire, _ := transport.WireError(err)
+	if !json.Valid(wire.Data) { // or else the record could never be written
+		wire = &jsonrpc.Error{Code: wire.Code, Message: wire.Message}
+	}
+	j.outcome = &ending{err: wire}
 }
+
+func isError(res *transport.Result) bool { return string(res.Body.Get("isError")) == "true" }
 
 // ask puts questions to the client, under keys that no other round has.
 func (j *job) ask(ctx context.Context, requests map[string]mcp.InputRequest) (map[string]json.RawMessage, error) {
 	if err := ctx.Err(); err != nil { // the supervisor may be gone
 		return nil, err
 	}
-	j.round++
-	unique := func(key string) string { return fmt.Sprintf("%d.%s", j.round, key) }
-	asked := round{j.round, map[string]mcp.InputRequest{}}
+	j.rounds++
+	unique := func(key string) string { return fmt.Sprintf("%d.%s", j.rounds, key) }
+	asked := round{j.rounds, map[string]mcp.InputRequest{}}
 	for key, request := range requests {
 		asked.requests[unique(key)] = request
 	}
@@ -173,19 +137,9 @@ func (j *job) ask(ctx context.Context, requests map[string]mcp.InputRequest) (ma
 }
 
 // Notify keeps the latest progress for the record. A task has no stream for the rest.
-func (j *job) Notify(ctx context.Context, n transport.Notification) error {
-	if n.Method == mcp.MethodProgress {
-		if p := new(mcp.Progress); n.Params.Decode(p) == nil {
-			j.progress.Store(p)
-		}
-		if j.req.Meta.ProgressToken.IsZero() {
-			return nil
-		}
+func (j *job) Notify(_ context.Context, n transport.Notification) error {
+	if p := new(mcp.Progress); n.Method == mcp.MethodProgress && n.Params.Decode(p) == nil {
+		j.progress.Store(p)
 	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if j.inline == nil {
-		return nil
-	}
-	return j.inline.Notify(ctx, n)
+	return nil
 }

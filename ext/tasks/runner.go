@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/towpath-mcp/towpath/jsonrpc"
@@ -16,9 +18,8 @@ import (
 
 // Options configure a [Runner]. The zero value of each is a safe default.
 type Options struct {
-	// TTL is how long a result is kept, and how long the questions of a task's
-	// tool may go unanswered, in place of the server's StateTTL. A task that is
-	// at work does not expire. The default is an hour.
+	// TTL is how long a result is kept, and how long a question may go
+	// unanswered. A task that is at work does not expire. The default is an hour.
 	TTL time.Duration
 	// PollInterval is the longest pause between polls that is suggested to
 	// clients; it is shorter for a young task. The default is a second.
@@ -91,15 +92,36 @@ func (r *Runner) Tool(opts *ToolOptions) transport.Middleware {
 	o := *cmp.Or(opts, &ToolOptions{})
 	return func(next transport.Handler) transport.Handler {
 		return transport.HandlerFunc(func(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
-			switch {
-			case declared(req):
-				return r.call(ctx, next, req, n, o.Deferred)
-			case o.Required:
+			switch able := declared(req); {
+			case !able && o.Required:
 				return transport.Result{}, errUndeclared()
+			case !able:
+				return next.Handle(ctx, req, n)
+			case o.Deferred:
+				var begun atomic.Bool
+				res, err := next.Handle(context.WithValue(ctx, deferredKey{}, &begun), req, n)
+				if !begun.Load() || err != nil || !isError(&res) { // a handler that went on must not run twice
+					return res, err
+				}
 			}
-			return next.Handle(ctx, req, n)
+			return r.start(ctx, next, req)
 		})
 	}
+}
+
+type deferredKey struct{}
+
+// Begin makes the call of a [ToolOptions.Deferred] tool a task. Like
+// [server.Ask] it first returns an error, which the handler must return. The
+// handler then runs again from the top, as a task and with its answers, and
+// Begin returns nil. So it does for a client without the extension.
+func Begin(ctx context.Context) error {
+	begun, ok := ctx.Value(deferredKey{}).(*atomic.Bool)
+	if !ok {
+		return nil
+	}
+	begun.Store(true)
+	return errors.New("the call is yet to become a task")
 }
 
 // Shutdown refuses new tasks and waits for those of this process. If ctx ends
