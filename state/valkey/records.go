@@ -59,8 +59,8 @@ func millis(ttl time.Duration) int64 { return max(ttl.Milliseconds(), 1) }
 
 // run executes a script on one key.
 func (s *Store) run(ctx context.Context, script *valkey.Lua, key string, args ...string) (reply valkey.ValkeyMessage, err error) {
-	err = s.do(ctx, func(ctx context.Context, c valkey.Client) error {
-		reply, err = script.Exec(ctx, c, []string{key}, args).ToMessage()
+	err = s.do(ctx, func(ctx context.Context) error {
+		reply, err = script.Exec(ctx, s.client, []string{key}, args).ToMessage()
 		return err
 	})
 	return reply, err
@@ -68,8 +68,8 @@ func (s *Store) run(ctx context.Context, script *valkey.Lua, key string, args ..
 
 // Get implements [state.KV].
 func (s *Store) Get(ctx context.Context, key string) (value []byte, err error) {
-	err = s.do(ctx, func(ctx context.Context, c valkey.Client) error {
-		value, err = c.Do(ctx, c.B().Get().Key(valuePrefix+key).Build()).AsBytes()
+	err = s.do(ctx, func(ctx context.Context) error {
+		value, err = s.client.Do(ctx, s.client.B().Get().Key(valuePrefix+key).Build()).AsBytes()
 		return err
 	})
 	return value, err
@@ -80,9 +80,9 @@ func (s *Store) Set(ctx context.Context, key string, value []byte, ttl time.Dura
 	if err := contract.Value(value, ttl); err != nil {
 		return err
 	}
-	return s.do(ctx, func(ctx context.Context, c valkey.Client) error {
+	return s.do(ctx, func(ctx context.Context) error {
 		// The value is copied, here as elsewhere: a command stays queued after its caller gave up.
-		return c.Do(ctx, c.B().Set().Key(valuePrefix+key).Value(string(value)).PxMilliseconds(millis(ttl)).Build()).Error()
+		return s.client.Do(ctx, s.client.B().Set().Key(valuePrefix+key).Value(string(value)).PxMilliseconds(millis(ttl)).Build()).Error()
 	})
 }
 

@@ -38,15 +38,15 @@ type Options struct {
 // once it is back. A write that may have arrived is never sent again.
 type Store struct {
 	opts    Options
-	dial    func() (valkey.Client, error) // nil if the client is the user's
 	life    context.Context
 	end     context.CancelFunc
 	workers sync.WaitGroup
 
-	mu      sync.Mutex
-	client  valkey.Client // nil until the first connection, which tells a node from a cluster
-	dialing *attempt
-	topics  map[string]*topic
+	dialer *retrier      // nil if the client is the user's
+	client valkey.Client // set once the dialer has succeeded; it reconnects by itself
+
+	mu     sync.Mutex
+	topics map[string]*topic
 }
 
 var errClosed = errors.New("the store is closed")
@@ -71,9 +71,20 @@ func Open(url string) (*Store, error) {
 	config.AlwaysPipelining = true
 	// A node that went silent sends no redirection to its successor.
 	config.ClusterOption.ShardsRefreshInterval = 5 * time.Second
-	s.dial = func() (valkey.Client, error) { return valkey.NewClient(config) }
 
-	if _, err := s.connect(s.life); misconfigured(err) {
+	// There is no client before the first connection, which tells a node from a cluster.
+	s.dialer = newRetrier()
+	first := s.dialer.current.Load()
+	s.workers.Go(func() {
+		s.dialer.run(s.life, func() error {
+			client, err := valkey.NewClient(config)
+			if err == nil {
+				s.client = client
+			}
+			return err
+		})
+	})
+	if err := first.wait(s.life); misconfigured(err) {
 		s.Close()
 		return nil, fmt.Errorf("valkey: connecting to %s: %w", config.InitAddress[0], err)
 	}
@@ -122,76 +133,24 @@ func (s *Store) Close() error {
 	s.end() // under the lock, so that no worker starts afterwards
 	s.mu.Unlock()
 	s.workers.Wait()
-	if s.dial != nil && s.client != nil {
+	if s.dialer != nil && s.client != nil {
 		s.client.Close()
 	}
 	return nil
 }
 
-// An attempt to connect or subscribe is shared by all who need it.
-type attempt struct {
-	done chan struct{}
-	once sync.Once
-	err  error
-}
-
-func newAttempt() *attempt { return &attempt{done: make(chan struct{})} }
-
-func (a *attempt) finish(err error) {
-	a.once.Do(func() {
-		a.err = err
-		close(a.done)
-	})
-}
-
-func (a *attempt) wait(ctx context.Context) error {
-	select {
-	case <-a.done:
-		return a.err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// connect returns the client. Once made, it reconnects by itself.
-func (s *Store) connect(ctx context.Context) (valkey.Client, error) {
-	s.mu.Lock()
-	client, closed := s.client, s.life.Err() != nil
-	if client == nil && !closed && s.dialing == nil {
-		s.dialing = newAttempt()
-		s.workers.Go(s.makeClient)
-	}
-	dialing := s.dialing
-	s.mu.Unlock()
-
-	if closed {
-		return nil, errClosed
-	} else if client != nil {
-		return client, nil
-	} else if err := dialing.wait(ctx); err != nil {
-		return nil, err
-	}
-	return s.connect(ctx)
-}
-
-func (s *Store) makeClient() {
-	client, err := s.dial()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err == nil {
-		s.client = client
-	}
-	s.dialing.finish(err)
-	s.dialing = nil
-}
-
 // do runs one operation within the timeout, and gives its error a meaning.
-func (s *Store) do(ctx context.Context, op func(context.Context, valkey.Client) error) error {
+func (s *Store) do(ctx context.Context, op func(context.Context) error) error {
 	bounded, cancel := context.WithTimeout(ctx, s.opts.Timeout)
 	defer cancel()
-	client, err := s.connect(bounded)
+	var err error
+	if s.life.Err() != nil {
+		err = errClosed
+	} else if s.dialer != nil {
+		err = s.dialer.current.Load().wait(bounded)
+	}
 	if err == nil {
-		err = op(bounded, client)
+		err = op(bounded)
 	}
 	switch {
 	case err == nil:
