@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/hashicorp/go-envparse"
@@ -30,16 +31,10 @@ type entry struct {
 
 func (f *file) server(m *hujson.ObjectMember, off, repeated bool) Server {
 	e := &entry{file: f, name: nameOf(m), value: &m.Value}
-	seen := map[string]bool{}
-	for _, field := range members(e.value) {
-		if seen[nameOf(&field)] {
-			e.fail(&field.Name, fmt.Errorf("%q is given twice", nameOf(&field)))
-		}
-		seen[nameOf(&field)] = true
-	}
 	if repeated {
 		e.fail(&m.Name, errors.New("the name is given twice"))
-	} else if off || e.text("disabled") == "true" || e.text("enabled") == "false" {
+	}
+	if e.distinct(e.value); off || e.is("disabled", true) || e.is("enabled", false) {
 		e.fail(&m.Name, ErrDisabled)
 	}
 	if t := e.transport(); e.err == nil {
@@ -80,7 +75,7 @@ func (e *entry) transport() transport.Transport {
 }
 
 func (e *entry) process(command string) *stdio.Transport {
-	if e.text("sandboxEnabled") == "true" {
+	if e.is("sandboxEnabled", true) {
 		e.fail(find(e.value, "sandboxEnabled"), errors.New("it asks for a sandbox, which only its own host provides"))
 	}
 	t := &stdio.Transport{Command: command, Dir: e.resolve(e.text("cwd"))}
@@ -132,7 +127,28 @@ func (e *entry) field(name string, kind hujson.Kind, want string) *hujson.Value 
 }
 
 func (e *entry) pairs(name string) []hujson.ObjectMember {
-	return members(e.field(name, '{', "an object"))
+	return e.distinct(e.field(name, '{', "an object"))
+}
+
+// distinct returns an object's members. Of two with one name, readers differ on which counts.
+func (e *entry) distinct(object *hujson.Value) []hujson.ObjectMember {
+	seen := map[string]bool{}
+	for _, m := range members(object) {
+		if seen[nameOf(&m)] {
+			e.fail(&m.Name, fmt.Errorf("%q is given twice", nameOf(&m)))
+		}
+		seen[nameOf(&m)] = true
+	}
+	return members(object)
+}
+
+// is reports whether a switch is there and has that setting.
+func (e *entry) is(name string, setting bool) bool {
+	value, err := strconv.ParseBool(cmp.Or(e.text(name), strconv.FormatBool(!setting)))
+	if err != nil {
+		e.fail(find(e.value, name), fmt.Errorf("%q must be true or false", name))
+	}
+	return value == setting
 }
 
 // text returns the first of the named members that is there, expanded.

@@ -31,7 +31,12 @@ func (f *file) servers() ([]Server, error) {
 	}
 	root, err := hujson.Parse(append(f.text, '\n')) // which ends a comment on the last line
 	if err != nil {
-		return nil, fmt.Errorf("%s: %s", f.path, strings.TrimPrefix(err.Error(), "hujson: "))
+		// The literal that hujson quotes may be a key.
+		cause, _, quoted := strings.Cut(strings.TrimPrefix(err.Error(), "hujson: "), "invalid literal: ")
+		if quoted {
+			cause += `invalid literal (text goes in double quotes, with \\ for a backslash)`
+		}
+		return nil, fmt.Errorf("%s: %s", f.path, cause)
 	}
 	root.Standardize()
 	project := find(&root, "projects", filepath.ToSlash(f.WorkspaceFolder)) // in ~/.claude.json
@@ -49,7 +54,7 @@ func (f *file) servers() ([]Server, error) {
 		}
 		here := map[string]bool{}
 		for _, section := range members(parent) {
-			if key := nameOf(&section); key != "mcpServers" && key != "servers" {
+			if key := nameOf(&section); key != "mcpServers" && key != "servers" || section.Value.Value.Kind() == 'n' {
 				continue
 			}
 			if found = true; section.Value.Value.Kind() != '{' {

@@ -35,12 +35,12 @@ func (a *app) bridgeCommand() *cobra.Command {
 			if err := a.equip(t, a.interactive); err != nil {
 				return err
 			}
-			r := newRelay(a, t)
+			r := newRelay(a, t, a.tracing(ctx))
 			a.atExit(r.close)
 			if flags.addr != "" {
 				return a.bridgeHTTP(ctx, r, flags)
 			}
-			err := stdio.Serve(ctx, a.observed(r), &stdio.Options{Logger: a.log})
+			err := stdio.Serve(ctx, r.handler(), &stdio.Options{Logger: a.log})
 			if errors.Is(err, ctx.Err()) { // a signal is the usual end
 				return nil
 			}
@@ -86,5 +86,5 @@ func (a *app) bridgeHTTP(ctx context.Context, r *relay, flags bridgeFlags) error
 		return connectionError(err)
 	}
 	a.notef("Serving http://%s/mcp, and HTTP+SSE at /events", l.Addr())
-	return streamablehttp.Serve(ctx, l, a.observed(r), opts)
+	return streamablehttp.Serve(ctx, l, r.handler(), opts)
 }

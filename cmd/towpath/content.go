@@ -10,7 +10,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -81,13 +80,13 @@ func (p *printer) resource(r mcp.ResourceContents) error {
 	return p.save(strings.TrimSuffix(base, path.Ext(base)), r.MIMEType, r.Blob)
 }
 
-var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9_]+`)
+var unsafeInName = pattern(`[^A-Za-z0-9_]+`)
 
 // save writes data to a new file and prints its path. The server must not be
 // able to plant a file that some program would run or obey, so the name always
 // has a number and a harmless extension.
 func (p *printer) save(name, mediaType string, data []byte) error {
-	name = cmp.Or(strings.Trim(unsafeInName.ReplaceAllString(shorten(name, 64), "-"), "-"), "content")
+	name = cmp.Or(strings.Trim(unsafeInName().ReplaceAllString(shorten(name, 64), "-"), "-"), "content")
 	err := os.MkdirAll(p.dir, 0o777)
 	for n := 1; err == nil || errors.Is(err, fs.ErrExist); n++ {
 		var f *os.File

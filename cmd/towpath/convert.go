@@ -64,16 +64,20 @@ func (s shape) convert(text string) (json.RawMessage, error) {
 	return nil, fmt.Errorf("%q is not of type %s", shorten(text, 40), s.typeName())
 }
 
-// validate checks a value against a form's field, so that it can be typed again.
-// A schema that cannot be used is left to the server.
-func (s shape) validate(value json.RawMessage) error {
+// accept is convertAll for a form's field, whose limits are checked at once so
+// that the value can be typed again. A schema that cannot be used is left to the server.
+func (s shape) accept(texts []string) (json.RawMessage, error) {
+	value, err := s.convertAll(texts)
+	if err != nil {
+		return nil, err
+	}
 	var instance any
 	if schema, err := mcp.Schema(s.JSON()).Parse(); err == nil && json.Unmarshal(value, &instance) == nil {
 		if resolved, err := schema.Resolve(nil); err == nil {
 			if err := resolved.Validate(instance); err != nil {
-				return errors.New(strings.TrimPrefix(err.Error(), "validating root: "))
+				return nil, errors.New(strings.TrimPrefix(err.Error(), "validating root: "))
 			}
 		}
 	}
-	return nil
+	return value, nil
 }

@@ -104,7 +104,7 @@ func (a *app) explain(err error) string {
 	case errors.Is(err, context.DeadlineExceeded) && a.timeout > 0:
 		hint = fmt.Sprintf(" (--timeout is %v)", a.timeout)
 	case errors.Is(err, auth.ErrSignInRequired):
-		hint = `; run "towpath login" with this target`
+		hint = `; run "towpath login" with this target, and --scope for any further access`
 	case errors.Is(err, auth.ErrNotRegistered):
 		hint = "; give --client-id and --issuer"
 	}

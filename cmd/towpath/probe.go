@@ -91,7 +91,7 @@ func (p *prober) run(ctx context.Context, t transport.Transport) error {
 	}
 	remote, isRemote := t.(*streamablehttp.Transport)
 	if isRemote {
-		p.probeAuth(ctx, remote)
+		p.probeAuth(ctx, remote.URL)
 	}
 	c, err := client.Connect(ctx, t, p.options(mcp.Revision(p.revision)))
 	if err != nil {

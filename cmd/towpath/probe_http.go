@@ -7,42 +7,13 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
-	"strings"
 
-	"github.com/towpath-mcp/towpath/auth"
 	"github.com/towpath-mcp/towpath/client"
 	"github.com/towpath-mcp/towpath/jsonrpc"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/streamablehttp"
 	"github.com/towpath-mcp/towpath/transport"
 )
-
-// probeAuth connects as a stranger, with none of the user's headers or tokens.
-func (p *prober) probeAuth(ctx context.Context, t *streamablehttp.Transport) {
-	stranger := &streamablehttp.Transport{URL: t.URL, HTTPClient: p.httpClient(http.DefaultTransport)}
-	var listing error
-	err := p.try(ctx, stranger, "", func(ctx context.Context, c *client.Client) { _, listing = offered(c.Tools(ctx)) })
-	refusal, ok := errors.AsType[*streamablehttp.StatusError](errors.Join(err, listing))
-	if !ok || refusal.StatusCode != http.StatusUnauthorized && refusal.StatusCode != http.StatusForbidden {
-		if err == nil {
-			p.Auth = "not needed to list tools"
-		}
-		return
-	}
-	p.Auth = strings.TrimSpace("required: " + refusal.Error() + " " + refusal.Header.Get("WWW-Authenticate"))
-
-	// Would a host find where to sign in? With nobody to ask, this stops after discovery.
-	discovery, err := auth.NewTransport(t.URL, &auth.TransportOptions{Issuer: p.issuer, Grant: auth.UserSignIn{NonInteractive: true}})
-	if err == nil {
-		defer discovery.Close()
-		stranger.HTTPClient = p.httpClient(discovery)
-		err = errors.Join(p.try(ctx, stranger, "", func(ctx context.Context, c *client.Client) { _, listing = offered(c.Tools(ctx)) }), listing)
-	}
-	if err != nil && !errors.Is(err, auth.ErrSignInRequired) {
-		p.found(advice, "auth", "hosts cannot sign in by themselves: "+p.secrets.hideKnown(err.Error()),
-			"answer 401 with a WWW-Authenticate header whose resource_metadata names an authorization server, unless it takes only API keys")
-	}
-}
 
 func (p *prober) probeHTTP(ctx context.Context, t streamablehttp.Transport) {
 	t.SSE = streamablehttp.SSENever

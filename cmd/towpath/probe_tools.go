@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -16,8 +15,8 @@ import (
 
 // What the models' APIs take.
 var (
-	portableToolName     = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,64}$`)
-	portablePropertyName = regexp.MustCompile(`^[a-zA-Z0-9_.-]{1,64}$`)
+	portableToolName     = pattern(`^[a-zA-Z0-9_-]{1,64}$`)
+	portablePropertyName = pattern(`^[a-zA-Z0-9_.-]{1,64}$`)
 )
 
 func (p *prober) probeTools(ctx context.Context, c *client.Client) error {
@@ -43,7 +42,7 @@ func (p *prober) probeTools(ctx context.Context, c *client.Client) error {
 		case !kept[name]:
 			l.found(problem, "", "it is malformed or has an invalid x-mcp-header, so clients drop it",
 				"give it a name, and mark only string, integer and boolean properties, each with its own header token")
-		case !portableToolName.MatchString(name):
+		case !portableToolName().MatchString(name):
 			l.found(advice, "", "OpenAI and Claude refuse the name, so hosts must change it", "use up to 64 letters, digits, _ and -")
 		}
 		seen[name] = true
@@ -105,7 +104,7 @@ func (l *linter) walk(path string, raw json.RawMessage, root shape) {
 		switch at := path + "/" + m.Name; m.Name {
 		case "properties", "$defs", "definitions", "patternProperties":
 			for _, named := range object(m.Value) {
-				if m.Name == "properties" && !portablePropertyName.MatchString(named.Name) {
+				if m.Name == "properties" && !portablePropertyName().MatchString(named.Name) {
 					l.found(problem, at+"/"+named.Name, "Claude refuses the property's name", "use up to 64 letters, digits, _, . and -")
 				}
 				l.walk(at+"/"+named.Name, named.Value, root)

@@ -20,6 +20,7 @@ import (
 type relay struct {
 	*app
 	target    transport.Transport
+	tracing   []transport.Middleware // for both sides
 	questions *questionDesk
 
 	dialing chan struct{} // held while connecting
@@ -31,9 +32,11 @@ var anyHost = &transport.Meta{
 	ClientCapabilities: json.RawMessage(`{"elicitation":{"form":{},"url":{}},"sampling":{"tools":{}},"roots":{}}`),
 }
 
-func newRelay(a *app, target transport.Transport) *relay {
-	return &relay{app: a, target: target, questions: newQuestionDesk(), dialing: make(chan struct{}, 1)}
+func newRelay(a *app, target transport.Transport, tracing []transport.Middleware) *relay {
+	return &relay{app: a, target: target, tracing: tracing, questions: newQuestionDesk(), dialing: make(chan struct{}, 1)}
 }
+
+func (r *relay) handler() transport.Handler { return transport.Chain(r, r.tracing...) }
 
 // upstream returns the connection to the target. An old target learns what its
 // client can do only once, so the first request to need it decides that.
@@ -51,6 +54,7 @@ func (r *relay) upstream(ctx context.Context, host *transport.Meta) (*client.Cli
 		return c, nil
 	}
 	opts := r.clientOptions()
+	opts.Middleware = r.tracing
 	opts.Log = r.showLog // of messages that belong to no call
 	if info := host.Client(); info.Name != "" {
 		opts.Info = info

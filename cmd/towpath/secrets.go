@@ -15,12 +15,17 @@ const (
 )
 
 var (
-	secretName = regexp.MustCompile(`(?i)` + secretWords + `|key$`)
+	secretName = pattern(`(?i)` + secretWords + `|key$`)
 	// A string member with a telling name: in JSON, and in JSON inside a string.
-	secretMember = regexp.MustCompile(`(?i)("[\w./-]*(?:` + secretWords + `)[\w-]*"\s*:\s*")(?:[^"\\]|\\.)*`)
-	secretNested = regexp.MustCompile(`(?i)(\\"[\w./-]*(?:` + secretWords + `)[\w-]*\\"\s*:\s*\\")(?:[^"\\]|\\\\\\"|\\[^"])*`)
-	secretQuery  = regexp.MustCompile(`(?i)([?&][\w-]*(?:` + secretWords + `|key|code|session|signature)=)[^&\s"\\]+`)
+	secretMember = pattern(`(?i)("[\w./-]*(?:` + secretWords + `)[\w-]*"\s*:\s*")(?:[^"\\]|\\.)*`)
+	secretNested = pattern(`(?i)(\\"[\w./-]*(?:` + secretWords + `)[\w-]*\\"\s*:\s*\\")(?:[^"\\]|\\\\\\"|\\[^"])*`)
+	secretQuery  = pattern(`(?i)([?&][\w-]*(?:` + secretWords + `|key|code|session|signature)=)[^&\s"\\]+`)
 )
+
+// pattern compiles at first use, which keeps it out of the start-up time.
+func pattern(expr string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expr) })
+}
 
 // secrets are what traces, logs and errors must not show.
 type secrets struct {
@@ -42,7 +47,7 @@ func (s *secrets) add(value string) {
 
 // addNamed records a value if its name, or its being a URL with a password, says that it is secret.
 func (s *secrets) addNamed(name, value string) {
-	if secretName.MatchString(name) {
+	if secretName().MatchString(name) {
 		s.add(value)
 	} else if u, err := url.Parse(value); err == nil {
 		password, _ := u.User.Password()
@@ -63,8 +68,8 @@ func (s *secrets) hideKnown(text string) string {
 // hide also hides whatever stands under a telling name.
 func (s *secrets) hide(text string) string {
 	text = s.hideKnown(text)
-	for _, pattern := range []*regexp.Regexp{secretMember, secretNested, secretQuery} {
-		text = pattern.ReplaceAllString(text, "${1}"+hidden)
+	for _, re := range []*regexp.Regexp{secretMember(), secretNested(), secretQuery()} {
+		text = re.ReplaceAllString(text, "${1}"+hidden)
 	}
 	return text
 }

@@ -78,6 +78,11 @@ func (a *app) loginCommand() *cobra.Command {
 			if _, ok := t.(*streamablehttp.Transport); !ok {
 				return errNotRemote
 			}
+			if len(a.scopes) > 0 { // a stored token would be taken as it is
+				if err := a.signOut(ctx, t, nil); err != nil {
+					return err
+				}
+			}
 			if err := a.equip(t, true); err != nil {
 				return err
 			}
@@ -101,16 +106,18 @@ func (a *app) logoutCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "logout TARGET", Short: "Forget the stored tokens for a server",
 		ValidArgsFunction: a.complete(nil),
-		RunE: a.withTarget(0, 0, func(ctx context.Context, t transport.Transport, _ []string) error {
-			remote, ok := t.(*streamablehttp.Transport)
-			if !ok {
-				return errNotRemote
-			}
-			signedIn, err := a.authorizer(remote.URL, false)
-			if err != nil {
-				return err
-			}
-			return signedIn.SignOut(ctx)
-		}),
+		RunE:              a.withTarget(0, 0, a.signOut),
 	}
+}
+
+func (a *app) signOut(ctx context.Context, t transport.Transport, _ []string) error {
+	remote, ok := t.(*streamablehttp.Transport)
+	if !ok {
+		return errNotRemote
+	}
+	signedIn, err := a.authorizer(remote.URL, false)
+	if err != nil {
+		return err
+	}
+	return signedIn.SignOut(ctx)
 }

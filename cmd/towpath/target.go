@@ -47,11 +47,11 @@ func (a *app) withTarget(least, most int, run func(ctx context.Context, t transp
 
 // named returns the transport for a URL, or for a name in the config file.
 func (a *app) named(ctx context.Context, name string) (transport.Transport, error) {
-	if scheme, _, _ := strings.Cut(strings.ToLower(name), "://"); scheme != name && (scheme == "http" || scheme == "https") {
+	if scheme, _, _ := strings.Cut(strings.ToLower(name), "://"); strings.Contains(name, "://") && (scheme == "http" || scheme == "https") {
 		return &streamablehttp.Transport{URL: name, Header: http.Header{}}, nil
 	}
 	if a.config == "" {
-		return nil, usagef("%q is not an http:// or https:// URL; a name needs --config FILE, and a command goes after --", displayURL(name))
+		return nil, usagef("%q is not an http:// or https:// URL; a name needs --config FILE, and a command goes after --", a.secrets.hide(name))
 	}
 	servers, err := a.loadConfig(ctx, name)
 	if err != nil {

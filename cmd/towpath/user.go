@@ -23,6 +23,7 @@ import (
 type user struct {
 	*app
 	answers []string
+	yes     bool
 	roots   []string
 	level   string
 
@@ -32,6 +33,7 @@ type user struct {
 func (u *user) addFlags(cmd *cobra.Command) {
 	f := cmd.Flags()
 	f.StringArrayVar(&u.answers, "answer", nil, "`field=value` to fill in the server's forms with, instead of asking")
+	f.BoolVarP(&u.yes, "yes", "y", false, "send each form that lacks no required field, without asking")
 	f.StringArrayVar(&u.roots, "root", nil, "a `directory` to offer the server as a root")
 	f.StringVar(&u.level, "log", "", "show the server's log messages from this `level` up, such as debug or info")
 }
@@ -89,30 +91,39 @@ func (u *user) visit(ctx context.Context, q *mcp.ElicitParams) (*mcp.ElicitResul
 	return &mcp.ElicitResult{Action: mcp.ElicitAccept}, err
 }
 
+// fillIn answers a form. It is sent unasked only if the flags speak of it, so
+// that an answer meant for one question cannot accept another.
 func (u *user) fillIn(ctx context.Context, q *mcp.ElicitParams) (*mcp.ElicitResult, error) {
-	form := parseShape(q.RequestedSchema)
-	content, asked := map[string]any{}, false
-	for _, field := range form.fields() {
-		value, err := u.given(field)
-		switch {
-		case value != nil || err != nil:
-		case u.interactive && (len(u.answers) == 0 || field.needed()):
-			asked = true
-			value, err = u.askField(ctx, field)
-		case field.needed():
-			err = usagef("there is no terminal to ask for %q; give it with --answer", field.name)
-		}
+	fields, content := parseShape(q.RequestedSchema).fields(), map[string]any{}
+	for _, f := range fields {
+		value, err := u.given(f)
 		if err != nil {
 			return nil, err
 		}
 		if value != nil {
-			content[field.name] = value
+			content[f.name] = value
 		}
 	}
-	if len(content) == 0 && !u.interactive && len(u.answers) == 0 {
-		return nil, usagef("there is no terminal to ask; answer with --answer")
+	unasked := u.yes || len(content) > 0
+	for _, f := range fields {
+		if content[f.name] != nil || !f.needed() && (unasked || !u.interactive) {
+			continue
+		}
+		if !u.interactive {
+			return nil, usagef("there is no terminal to ask for %q; give it with --answer", f.name)
+		}
+		value, err := u.askField(ctx, f)
+		if err != nil {
+			return nil, err
+		}
+		if value != nil {
+			content[f.name] = value
+		}
 	}
-	if asked || len(u.answers) == 0 {
+	if !unasked && !u.interactive {
+		return nil, usagef("there is no terminal to ask; give --answer or --yes")
+	}
+	if !unasked {
 		if yes, err := u.confirm(ctx, "Send? [Y/n]", true); !yes {
 			return &mcp.ElicitResult{Action: mcp.ElicitDecline}, err
 		}
@@ -131,7 +142,7 @@ func (u *user) given(f field) (json.RawMessage, error) {
 	if texts == nil {
 		return nil, nil
 	}
-	value, err := f.convertAll(texts)
+	value, err := f.accept(texts)
 	if err != nil {
 		return nil, usagef("--answer %s: %w", f.name, err)
 	}
@@ -153,10 +164,7 @@ func (u *user) askField(ctx context.Context, f field) (json.RawMessage, error) {
 		if f.takes("array") && !strings.HasPrefix(text, "[") {
 			texts = strings.Split(strings.ReplaceAll(text, ", ", ","), ",")
 		}
-		value, err := f.convertAll(texts)
-		if err == nil {
-			err = f.validate(value)
-		}
+		value, err := f.accept(texts)
 		if err == nil {
 			return value, nil
 		}
