@@ -2,87 +2,93 @@ package schema
 
 import (
 	"bytes"
-	"slices"
+	"cmp"
+	"reflect"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
 )
 
-// conform gives a schema from run time the manners of an inferred one, and then
+// conform gives a parsed schema the manners of a planned one, and then
 // validates. It returns the very JSON that passed, as text and as a value.
-func (v *Validator) conform(raw []byte, u use) ([]byte, any, error) {
+func (v *Validator) conform(raw []byte, u use) (_ []byte, value any, err error) {
 	if u == form || u == input && v.defaults || bytes.Contains(raw, []byte("null")) {
-		s := codec.Rescan(raw)
-		defer s.Release()
-		var err error
-		if raw, err = v.root.tidy(make([]byte, 0, len(raw)+len(raw)/8), s, u); err != nil {
+		if raw, err = v.root.tidyText(raw, u); err != nil {
 			return nil, nil, err
 		}
 	}
-	value, err := v.validate(raw)
-	if err != nil {
-		return nil, nil, err
-	}
-	return raw, value, nil
+	value, err = v.validate(raw)
+	return raw, value, err
 }
 
-// tidy copies the next value. It drops each null that stands for an optional
-// member and, except in results, adds defaults. It works on text to keep every digit.
-func (s *subschema) tidy(b []byte, in *codec.Scanner, u use) ([]byte, error) {
-	kind := in.Kind()
-	s = s.body(kind)
-	switch {
-	case s != nil && kind == '{':
-		return s.tidyObject(append(b, '{'), in, u)
-	case s != nil && kind == '[' && s.Items != nil && s.tuple == nil && len(s.items) == 1:
-		b = append(b, '[')
-		err := in.Elements(func() (err error) {
-			b, err = s.items[0].tidy(appendComma(b), in, u)
-			return err
-		})
-		return closed(b, ']', err)
+func (n *node) tidyText(raw []byte, u use) ([]byte, error) {
+	s := codec.Rescan(raw)
+	defer s.Release()
+	return n.tidy(make([]byte, 0, len(raw)+len(raw)/8), s, u)
+}
+
+// tidy copies the next value, as text to keep every digit. It drops each null that
+// stands for an absent member, adds defaults except in results, and checks the
+// rules of planned nodes. n may be nil.
+func (n *node) tidy(b []byte, s *codec.Scanner, u use) ([]byte, error) {
+	kind := s.Kind()
+	if n != nil && n.shape == reference {
+		n = n.ref
 	}
-	raw, err := in.Value()
+	for n != nil && n.schema != nil && u != form && n.fields == nil && n.others == nil && n.items == nil {
+		n = n.branch(kind)
+	}
+	switch {
+	case n != nil && kind == '{' && (n.fields != nil || n.others != nil || u == form):
+		b, err := n.tidyMembers(append(b, '{'), s, u)
+		return append(b, '}'), err
+	case n != nil && kind == '[' && n.items != nil && n.tuple == 0 && n.bounds == nil:
+		b, count := append(b, '['), 0
+		err := s.Elements(func() (err error) {
+			b, err = n.items.tidy(appendComma(b), s, u)
+			count++
+			return atIndex(count-1, err)
+		})
+		return append(b, ']'), cmp.Or(err, n.checkLength(count))
+	}
+	raw, err := s.Value()
+	switch {
+	case err != nil || n == nil || n.schema != nil || kind == 'n' && n.pointer:
+	case n.shape == supplied:
+		raw, _, err = n.rule.whole.conform(raw, u)
+	case n.bounds != nil:
+		var items any
+		if items, err = readText(raw); err == nil {
+			list := reflect.ValueOf(items)
+			err = cmp.Or(n.checkBounds(list), n.checkLength(list.Len()))
+		}
+	default:
+		err = n.check(raw)
+	}
 	return append(b, raw...), err
 }
 
-func (s *subschema) tidyObject(b []byte, in *codec.Scanner, u use) ([]byte, error) {
-	seen := map[*subschema]bool{}
-	err := in.Members(func(name []byte) (err error) {
-		c := s.properties[string(name)]
-		if c == nil && u == form ||
-			c != nil && in.Kind() == 'n' && !c.accepts('n') && !slices.Contains(s.Required, string(name)) {
-			_, err = in.Value()
+func (n *node) tidyMembers(b []byte, s *codec.Scanner, u use) ([]byte, error) {
+	seen := map[*field]bool{} // of those with a default
+	err := s.Members(func(name []byte) (err error) {
+		var member *node
+		switch f := n.byName[string(name)]; {
+		case f == nil && u == form, f != nil && f.dropNull && s.Kind() == 'n':
+			_, err = s.Value()
 			return err
+		case f != nil:
+			if member = f.node; f.fallback != nil {
+				seen[f] = true
+			}
+		case n.schema == nil || n.schema.PatternProperties == nil:
+			member = n.others
 		}
-		if c != nil && c.Default != nil {
-			seen[c] = true
-		} else if c == nil && len(s.others) == 1 && s.patterns == nil {
-			c = s.others[0]
-		}
-		b, err = c.tidy(appendName(b, name), in, u)
-		return err
+		b, err = member.tidy(appendName(b, name), s, u)
+		return atName(name, err)
 	})
-	for i := 0; err == nil && u != output && i < len(s.names); i++ {
-		name := s.names[i]
-		if c := s.properties[name]; !codec.Absent(c.Default) && !seen[c] && !slices.Contains(s.Required, name) {
-			b = append(appendName(b, name), c.Default...)
+	for _, f := range n.fields {
+		if f.fallback != nil && u != output && !seen[f] {
+			b = append(appendName(b, f.name), f.fallback...)
 		}
 	}
-	return closed(b, '}', err)
-}
-
-// body finds the one subschema that describes the parts of an object or an array.
-// It is nil where that depends on the value.
-func (s *subschema) body(kind byte) *subschema {
-	if kind != '{' && kind != '[' {
-		return nil
-	}
-	for s != nil && s.properties == nil && s.others == nil && s.items == nil && s.inPlace != nil {
-		if len(s.all) == 1 {
-			s = s.all[0]
-		} else {
-			s = s.branch(kind)
-		}
-	}
-	return s
+	return b, err
 }

@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"reflect"
@@ -30,7 +31,7 @@ func (n *node) decode(s *codec.Scanner, v reflect.Value) error {
 	v = allocate(v)
 	switch {
 	case n.shape == reference:
-		return n.elem.decode(s, v)
+		return n.ref.decode(s, v)
 	case n.shape == record:
 		return n.decodeRecord(s, v)
 	case n.shape == list:
@@ -42,10 +43,10 @@ func (n *node) decode(s *codec.Scanner, v reflect.Value) error {
 	if err != nil {
 		return err
 	}
-	if err := n.store(raw, v); err != nil || n.rule == nil {
+	if err := n.store(raw, v); err != nil || n.rule == nil || n.shape == supplied {
 		return err
 	}
-	if n.shape == scalar && kind == '"' && n.rule.choices == nil {
+	if n.shape == scalar && kind == '"' && n.rule.passed == nil {
 		return n.checkValue(v.String()) // which spares unquoting it again
 	}
 	return n.check(raw)
@@ -87,17 +88,17 @@ func (n *node) store(raw []byte, v reflect.Value) error {
 		defer s.Release()
 		return decodeAny(s, v)
 	case supplied:
-		raw, _, err := n.own.conform(raw, input)
+		raw, _, err := n.rule.whole.conform(raw, input)
 		if err != nil {
 			return err
 		}
-		return n.elem.decodeText(raw, v)
+		return n.inner.decodeText(raw, v)
 	case quoted:
 		text, _ := codec.String(raw)
 		s := codec.Scan([]byte(text), 0)
 		defer s.Release()
-		if s.Kind() == 'n' || n.elem.decode(s, v) != nil || s.End() != nil {
-			return expected("a string that holds " + n.elem.expected())
+		if s.Kind() == 'n' || n.inner.decode(s, v) != nil || s.End() != nil {
+			return expected("a string that holds " + n.inner.expected())
 		}
 		return nil
 	}
@@ -170,7 +171,7 @@ func (n *node) decodeList(s *codec.Scanner, v reflect.Value) error {
 			v.SetLen(count + 1)
 		}
 		count++
-		return atIndex(count-1, n.elem.decode(s, v.Index(count-1)))
+		return atIndex(count-1, n.items.decode(s, v.Index(count-1)))
 	})
 	switch {
 	case err != nil:
@@ -179,8 +180,10 @@ func (n *node) decodeList(s *codec.Scanner, v reflect.Value) error {
 		return expected(n.expected())
 	case count == 0 && !fixed:
 		v.Set(reflect.MakeSlice(n.goType, 0, 0))
+	case n.bounds != nil:
+		err = n.checkBounds(v)
 	}
-	return n.checkLength(count)
+	return cmp.Or(err, n.checkLength(count))
 }
 
 func (n *node) decodeRecord(s *codec.Scanner, v reflect.Value) error {
@@ -197,17 +200,17 @@ func (n *node) decodeRecord(s *codec.Scanner, v reflect.Value) error {
 		case f != nil && (f.required || s.Kind() != 'n'):
 			seen[f.position] = true
 			return atName(name, f.decode(s, fieldOf(v, f.index)))
-		case f == nil && n.elem != nil:
+		case f == nil && n.others != nil:
 			return atName(name, n.decodeEntry(s, name, allocate(fieldOf(v, n.rest))))
 		case f == nil && n.closed:
-			return atName(name, unknown(n.outline()))
+			return atName(name, unknown(n))
 		}
 		_, err := s.Value()
 		return err
 	})
 	for i := 0; err == nil && i < len(n.fields); i++ {
 		if f := n.fields[i]; !seen[i] && f.required {
-			err = atName(f.name, missing(f.expected()))
+			err = atName(f.name, missing(f))
 		} else if !seen[i] {
 			err = f.applyDefault(v)
 		}
@@ -239,7 +242,7 @@ func (n *node) decodeEntry(s *codec.Scanner, name []byte, m reflect.Value) error
 	} else if err := codec.Unmarshal(codec.Quote(name), key.Interface(), json.StringifyNumbers(isInteger(t.Key()))); err != nil {
 		return &fault{text: fmt.Sprintf("expected a name that is a valid %v", t.Key()), cause: err}
 	}
-	if err := n.elem.decode(s, value); err != nil {
+	if err := n.others.decode(s, value); err != nil {
 		return err
 	}
 	if m.IsNil() {

@@ -1,53 +1,39 @@
 package schema
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/towpath-mcp/towpath/internal/codec"
 )
 
 // maxBranches bounds how often an explanation validates again to look into an anyOf.
 const maxBranches = 4
 
-// trace reads an error of the validator: the subschemas that led to the fault,
-// and the keyword that failed. The rest of its text quotes the value.
-func (v *Validator) trace(err error) (trail []*subschema, keyword string) {
+// trace reads an error of the validator: the nodes that led to the fault, and
+// the keyword that failed. The rest of its text quotes the value.
+func (v *Validator) trace(err error) (trail []*node, keyword string) {
 	for ; err != nil; err = errors.Unwrap(err) {
 		head, _, _ := strings.Cut(err.Error(), ": ")
 		number, ok := strings.CutPrefix(head, "validating "+idPrefix)
 		if i, err := strconv.Atoi(number); ok && err == nil && i < len(v.all) {
 			trail = append(trail, v.all[i])
-		} else if strings.HasPrefix(head, "unexpected additional") {
+		} else if keyword, _, _ = strings.Cut(head, "["); strings.HasPrefix(head, "unexpected additional") {
 			keyword = "additionalProperties"
-		} else {
-			keyword, _, _ = strings.Cut(head, "[")
 		}
 	}
 	return trail, keyword
 }
 
-// probe returns a function that validates against one subschema.
-func (v *Validator) probe(s *subschema) func(value any) error {
-	resolve := sync.OnceValues(func() (*jsonschema.Resolved, error) {
-		target := s
-		for s.Schema.Schema == draft7 && target.ref != nil {
-			target = target.ref
-		}
-		defs := map[string]*jsonschema.Schema{"root": &v.root.Schema}
-		return (&jsonschema.Schema{Schema: s.Schema.Schema, Ref: target.ID, Defs: defs}).Resolve(nil)
-	})
-	return func(value any) error {
-		resolved, err := resolve()
-		if err != nil {
-			return err
-		}
-		return resolved.Validate(value)
-	}
+// probe returns a rule that holds a value to n alone.
+func (v *Validator) probe(n *node) *rule {
+	alone := &jsonschema.Schema{Schema: v.dialect, Ref: v.idOf(n), Defs: map[string]*jsonschema.Schema{"root": v.root.schema}}
+	return newRule(alone)
 }
 
 // explain rewords an error of the validator. That error tells where in the schema
@@ -59,80 +45,48 @@ func (v *Validator) explain(cause error, value any, branches int) error {
 	}
 	last := trail[len(trail)-1]
 	probe := v.probe(last)
-	var find func(trail []*subschema, value any, certain bool) error
-	find = func(trail []*subschema, value any, certain bool) (found error) {
+	var find func(trail []*node, value any, sure bool) error
+	find = func(trail []*node, value any, sure bool) error {
 		if len(trail) == 1 {
-			if !certain {
-				if again, same := v.trace(probe(value)); len(again) != 1 || same != keyword {
+			if !sure { // of which item or member it was
+				if again, same := v.trace(probe.validate(value)); len(again) != 1 || same != keyword {
 					return nil
 				}
 			}
 			return v.explainKeyword(last, keyword, value, branches)
 		}
-		s, next := trail[0], trail[1]
-		if s.ref != nil && s.Ref == next.ID {
-			return find(trail[1:], value, certain)
-		}
-		s.apply(value, func(c *subschema, part any, to step) bool {
-			if c == next {
-				found = to.mark(find(trail[1:], part, certain && (to.kind == 0 || s.properties[to.name] == c)))
+		for _, e := range trail[0].edges {
+			if e.node == trail[1] || e.node == trail[0].ref && trail[0].schema.Ref == trail[1].schema.ID {
+				return trail[0].follow(&e, value, func(part any) error { return find(trail[1:], part, sure && e.reach <= oneMember) })
 			}
-			return found == nil
-		})
-		return found
+		}
+		return nil
 	}
-	if err := find(trail, value, true); err != nil {
-		return err
-	}
-	return &fault{text: fmt.Sprintf("fails %q at #%s of the schema", keyword, last.pointer)}
+	return cmp.Or(find(trail, value, true), expected(fmt.Sprintf("a value that meets %q at #%s of the schema", keyword, last.path)))
 }
 
-func (to step) mark(err error) error {
-	switch to.kind {
-	case '{':
-		return atName(to.name, err)
-	case '[':
-		return atIndex(to.index, err)
-	}
-	return err
-}
-
-func (v *Validator) explainKeyword(s *subschema, keyword string, value any, branches int) (err error) {
+func (v *Validator) explainKeyword(n *node, keyword string, value any, branches int) error {
 	members, _ := value.(object)
-	switch keyword {
-	case "type":
-		if kind := kindOf(value); !s.accepts(kind) {
-			return mismatch(s.expected(), kind)
-		}
-	case "required":
-		for _, name := range s.Required {
+	kind := codec.Kind(codec.MustMarshal(value))
+	switch {
+	case !n.accepts(kind):
+		return mismatch(n.expected(), kind)
+	case keyword == "required":
+		for _, name := range n.schema.Required {
 			if _, ok := members[name]; !ok {
-				return atName(name, missing(s.properties[name].expected()))
+				return atName(name, missing(n.byName[name]))
 			}
 		}
-	case "additionalProperties":
-		s.apply(value, func(c *subschema, _ any, to step) bool {
-			if &c.Schema == s.AdditionalProperties {
-				err = to.mark(unknown(s))
-			}
-			return err == nil
-		})
-	case "anyOf", "oneOf":
-		if c := s.branch(kindOf(value)); c != nil && branches > 0 {
-			if cause := v.probe(c)(value); cause != nil {
-				return v.explain(cause, value, branches-1)
-			}
+	case keyword == "additionalProperties":
+		return n.follow(&edge{reach: otherMembers}, value, func(any) error { return unknown(n) })
+	case keyword == "not" && n.schema.Not.ID == "": // the schema false
+		return &fault{text: "is not allowed"}
+	case reaches[keyword] == alternative && branches > 0 && n.branch(kind) != nil:
+		if cause := v.probe(n.branch(kind)).validate(value); cause != nil {
+			return v.explain(cause, value, branches-1)
 		}
-	case "not":
-		if s.Not.ID == "" { // the schema false
-			return &fault{text: "is not allowed"}
-		}
+	case keyword != "anyOf" && n.keywords.Get(keyword) == nil:
+		return expected(fmt.Sprintf("%s that meets %q at #%s of the schema", n.expected(), keyword, n.path))
 	}
-	if err != nil {
-		return err
-	}
-	if slices.Contains([]string{"not", "oneOf", "contains", "minContains", "maxContains", "dependentRequired"}, keyword) {
-		return expected(fmt.Sprintf("%s that meets %q at #%s of the schema", s.expected(), keyword, s.pointer))
-	}
-	return expected(s.expected())
+	return expected(n.expected())
 }

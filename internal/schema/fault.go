@@ -7,15 +7,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/towpath-mcp/towpath/internal/codec"
 )
 
 // Bounds on the text of a fault, since names come from the payload or a peer's schema.
 const (
 	maxName = 64
 	maxPath = 16
-	maxList = 30
+	maxList = 100
 	maxText = 1500
 )
 
@@ -72,14 +70,24 @@ func within(segment string, err error) error {
 
 func expected(what string) error { return &fault{text: "expected " + what} }
 
-func missing(what string) error { return &fault{text: "is missing; expected " + what} }
-
-func mismatch(what string, got byte) error {
-	return expected(what + ", but got " + typeNames[kindType(got)])
+// missing takes nil for a name that is required and not described.
+func missing(f *field) error {
+	if f == nil {
+		return &fault{text: "is missing"}
+	}
+	return &fault{text: "is missing; expected " + f.expected()}
 }
 
-func unknown(s *subschema) error {
-	return &fault{text: "is unknown; the known fields are " + cmp.Or(listOf(s.names), "none")}
+func mismatch(what string, got byte) error {
+	return expected(what + ", but got " + typeNames[kindTypes[got]])
+}
+
+func unknown(n *node) error {
+	var names []string
+	for _, f := range n.fields[:min(len(n.fields), maxList)] {
+		names = append(names, strconv.Quote(f.name))
+	}
+	return &fault{text: "is unknown; the known fields are " + cmp.Or(strings.Join(names, ", "), "none")}
 }
 
 var typeNames = map[string]string{
@@ -87,78 +95,32 @@ var typeNames = map[string]string{
 	"number": "a number", "integer": "an integer", "boolean": "a boolean", "null": "null",
 }
 
-// outline parses the schema of n, so that both kinds of schema are worded alike.
-func (n *node) outline() *subschema {
-	p := parser{s: codec.Rescan(n.target().appendSchema(nil, input))}
-	defer p.s.Release()
-	_, _ = p.schema(nil, "") // what lies past a limit is only left out of the wording
-	return p.all[0]
-}
+// The keywords that limit a value itself, and not its parts.
+var (
+	boundKeywords = []string{"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
+	limitKeywords = strings.Fields(`enum const multipleOf minLength maxLength pattern format contentEncoding
+		minItems maxItems uniqueItems minContains maxContains minProperties maxProperties dependentRequired`)
+)
 
-func (n *node) expected() string { return n.outline().expected() }
-
-// expected words what s demands of a value itself, leaving out its parts.
-func (s *subschema) expected() string {
-	switch {
-	case s == nil:
-		return typeNames[""]
-	case s.Const != nil:
-		return listOf([]any{*s.Const})
-	case s.Enum != nil:
-		return "one of " + listOf(s.Enum)
-	}
-	var kinds []string
-	for _, name := range s.types() {
+// expected words what n demands of a value, in the schema's own terms, which models know.
+func (n *node) expected() string {
+	var kinds, limits []string
+	for _, name := range n.types() {
 		kinds = append(kinds, typeNames[name])
 	}
-	if kinds == nil && len(s.all) > 0 {
-		kinds = []string{s.all[0].expected()}
-	} else if kinds == nil || s.some != nil && s.properties == nil {
-		kinds = nil
-		for _, c := range s.some[:min(len(s.some), maxList)] {
-			kinds = append(kinds, c.expected())
+	for _, e := range n.edges {
+		if (e.reach == alternative && n.fields == nil || e.reach == always && kinds == nil) && len(kinds) < maxList {
+			kinds = append(kinds, e.expected())
 		}
 	}
-	limits := slices.Concat(
-		limit("at least %v", s.Minimum), limit("at most %v", s.Maximum),
-		limit("above %v", s.ExclusiveMinimum), limit("below %v", s.ExclusiveMaximum),
-		limit("a multiple of %v", s.MultipleOf),
-		limit("at least %v characters", s.MinLength), limit("at most %v characters", s.MaxLength),
-		limit("at least %v items", s.MinItems), limit("at most %v items", s.MaxItems),
-		limit("at least %v fields", s.MinProperties), limit("at most %v fields", s.MaxProperties),
-		note("pattern ", s.Pattern), note("format ", s.Format), note("encoding ", s.ContentEncoding),
-		note("required fields ", listOf(s.Required)))
-	if s.UniqueItems {
-		limits = append(limits, "no item twice")
+	for _, k := range n.keywords {
+		if slices.Contains(boundKeywords, k.Name) || slices.Contains(limitKeywords, k.Name) {
+			limits = append(limits, k.Name+" "+shorten(string(k.Value), maxText))
+		}
 	}
 	text := cmp.Or(strings.Join(kinds, " or "), typeNames[""])
-	if len(limits) > 0 {
+	if limits != nil {
 		text += " (" + strings.Join(limits, ", ") + ")"
 	}
 	return shorten(text, maxText)
-}
-
-func limit[N int | float64](format string, n *N) []string {
-	if n == nil {
-		return nil
-	}
-	return []string{fmt.Sprintf(format, string(codec.MustMarshal(*n)))}
-}
-
-func note(label, text string) []string {
-	if text == "" {
-		return nil
-	}
-	return []string{label + shorten(text, maxText)}
-}
-
-func listOf[V any](values []V) string {
-	var texts []string
-	for _, v := range values[:min(len(values), maxList)] {
-		texts = append(texts, shorten(string(codec.MustMarshal(v)), maxName))
-	}
-	if len(values) > maxList {
-		texts = append(texts, "…")
-	}
-	return strings.Join(texts, ", ")
 }

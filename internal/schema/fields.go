@@ -14,16 +14,6 @@ import (
 	"github.com/towpath-mcp/towpath/internal/codec"
 )
 
-// A field is one member of a struct's JSON form.
-type field struct {
-	*node
-	name     string
-	index    []int
-	position int
-	required bool
-	fallback []byte // the default, as JSON
-}
-
 // A candidate is a struct field that may yet lose its name to another.
 type candidate struct {
 	reflect.StructField
@@ -42,20 +32,19 @@ func (p *planner) describeStruct(n *node) error {
 		}
 	}
 	all := candidates(n.goType, nil, false, nil)
-	n.byName = make(map[string]*field, len(all))
 	for i, c := range all {
 		if !dominates(all, i) {
 			continue
 		}
-		if err := p.addField(n, c); err != nil {
+		if err := p.field(n, c); err != nil {
 			return fmt.Errorf("field %s: %w", c.Name, err)
 		}
 	}
 	return nil
 }
 
-func (p *planner) addField(parent *node, c candidate) (err error) {
-	f := &field{name: c.name, index: c.Index, position: len(parent.fields)}
+func (p *planner) field(parent *node, c candidate) (err error) {
+	f := &field{name: c.name, index: c.Index}
 	for i := 1; i <= len(c.Index) && p.use != output; i++ {
 		if sf := parent.goType.FieldByIndex(c.Index[:i]); !sf.IsExported() && sf.Type.Kind() == reflect.Pointer {
 			return fmt.Errorf("the embedded pointer %s is not exported, so it cannot be set", sf.Name)
@@ -69,16 +58,16 @@ func (p *planner) addField(parent *node, c candidate) (err error) {
 		if f.goType.Kind() != reflect.Map {
 			return errors.New("only a struct or a map can be embedded")
 		}
-		parent.elem, parent.rest, parent.closed = f.target().elem, c.Index, false
+		parent.others, parent.rest, parent.closed = f.target().others, c.Index, false
 		return nil
 	}
 	if slices.Contains(c.options, "string") {
 		if f.shape != scalar {
 			return errors.New(`the json option "string" is only for a plain string, number or bool`)
 		}
-		f.node = &node{shape: quoted, goType: f.goType, jsonType: "string", pointer: f.pointer, lax: f.lax, elem: f.node}
+		f.node = &node{jsonType: "string", planned: planned{shape: quoted, goType: f.goType, pointer: f.pointer, lax: f.lax, inner: f.node}}
 	}
-	parent.fields, parent.byName[f.name] = append(parent.fields, f), f
+	parent.addField(f)
 	if p.use == checked {
 		return nil
 	}
@@ -88,7 +77,7 @@ func (p *planner) addField(parent *node, c candidate) (err error) {
 	if err := p.applyTags(f, c.Tag); err != nil {
 		return err
 	}
-	p.pointers = p.pointers || f.pointer
+	f.dropNull, p.pointers = f.pointer, p.pointers || f.pointer
 	f.required = !c.optional && !f.pointer && f.fallback == nil &&
 		!slices.Contains(c.options, "omitempty") && !slices.Contains(c.options, "omitzero")
 	return nil

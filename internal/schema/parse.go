@@ -1,7 +1,6 @@
 package schema
 
 import (
-	"errors"
 	"fmt"
 	"reflect"
 	"regexp"
@@ -12,13 +11,15 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
+	"github.com/towpath-mcp/towpath/jsonrpc"
 )
 
 // Limits on a schema, which may come from a server that nobody trusts.
 const (
+	maxNesting     = 512     // of its JSON
 	maxDepth       = 64      // subschemas inside one another
 	maxSubschemas  = 10_000  // in all, and applied to any one value through $ref
-	maxPointer     = 2048    // bytes in the JSON Pointer to a subschema
+	maxPointer     = 2048    // bytes in the path to a subschema, or in a $id
 	maxPatternSize = 200_000 // instructions of all patterns together
 )
 
@@ -27,155 +28,168 @@ const (
 // references that were checked here.
 const idPrefix = "s:"
 
-// A subschema is a schema with the links between its parts laid open.
-type subschema struct {
-	jsonschema.Schema
-	pointer string
-	parent  *subschema
-	id      string // its own $id
-	weight  int    // the steps that its own keywords cost
-
-	ref        *subschema
-	all, some  []*subschema // $ref and allOf; anyOf and oneOf
-	inPlace    []*subschema // these, and all else that applies to the same value
-	properties map[string]*subschema
-	names      []string // of the properties, in order
-	patterns   map[*regexp.Regexp]*subschema
-	others     []*subschema // for members that no property or pattern names
-	keys       *subschema
-	tuple      []*subschema
-	items      []*subschema // for the items after the tuple
-	contains   *subschema
-
-	applied int    // how many subschemas apply to one value through it; -1 while counting
-	kinds   string // each codec.Kind that it may accept
-}
-
 // A parser reads schemas. It stands in for jsonschema-go's, which has no limits,
 // reads each level again, rounds integers and takes "Type" for "type".
 type parser struct {
 	s           *codec.Scanner
-	all         []*subschema // each after its parent
+	all         []*node  // each after its parent
+	trues       [][]byte // where the text has true for a schema
+	depth       int
 	patternSize int
 }
 
-// keywordFields are the fields of a jsonschema.Schema that bear on validation.
-var keywordFields = func() map[string][]int {
-	fields := map[string][]int{}
+// keywordFields finds a keyword's field in a jsonschema.Schema. Those with two
+// forms have a second entry, for the form that is an array.
+var keywordFields = func() map[string]int {
+	untagged := map[string]string{"Type": "type", "Types": "type[", "Items": "items", "ItemsArray": "items[", "DependencySchemas": "dependencies"}
+	fields := map[string]int{}
 	for f := range reflect.TypeFor[jsonschema.Schema]().Fields() {
 		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
-		fields[name] = f.Index
+		if name == "-" {
+			name = untagged[f.Name]
+		}
+		fields[name] = f.Index[0]
 	}
-	for _, name := range strings.Fields("- $comment $vocabulary title description deprecated readOnly writeOnly examples") {
-		delete(fields, name)
+	for _, annotation := range []string{"", "$comment", "$vocabulary", "title", "description", "deprecated", "readOnly", "writeOnly", "examples"} {
+		delete(fields, annotation)
 	}
 	return fields
 }()
 
-var pointerEscapes = strings.NewReplacer("~", "~0", "/", "~1")
-
-func (p *parser) schema(parent *subschema, pointer string) (*subschema, error) {
-	depth := 0
-	for outer := parent; outer != nil; outer = outer.parent {
-		depth++
-	}
-	switch {
-	case depth >= maxDepth || len(pointer) > maxPointer:
+func (p *parser) node(parent *node, path string) (n *node, err error) {
+	if p.depth++; p.depth > maxDepth || len(path) > maxPointer {
 		return nil, fmt.Errorf("it is nested too deeply: the limits are %d levels and a path of %d bytes", maxDepth, maxPointer)
-	case len(p.all) == maxSubschemas:
+	} else if len(p.all) == maxSubschemas {
 		return nil, fmt.Errorf("it has more than %d subschemas", maxSubschemas)
 	}
-	s := &subschema{pointer: pointer, parent: parent, weight: 1}
+	n = &node{parsed: parsed{schema: new(jsonschema.Schema), path: path, parent: parent, weight: 1}}
 	id := idPrefix + strconv.Itoa(len(p.all))
-	p.all = append(p.all, s)
-	var err error
-	switch p.s.Kind() {
-	case '{':
-		err = p.s.Members(func(name []byte) error { return p.keyword(s, string(name)) })
-	case 'f':
-		s.Not = new(jsonschema.Schema)
-		fallthrough
-	case 't':
-		_, err = p.s.Value()
-	default:
-		err = fmt.Errorf("#%s: expected a schema", pointer)
+	p.all = append(p.all, n)
+	if kind := p.s.Kind(); kind == '{' {
+		err = p.s.Members(func(name []byte) error { return p.keyword(n, string(name)) })
+	} else if raw, _ := p.s.Value(); kind == 'f' {
+		n.schema.Not = new(jsonschema.Schema)
+	} else if kind != 't' {
+		err = fmt.Errorf("#%s: expected a schema", path)
+	} else if !strings.HasSuffix(path, "/additionalProperties") { // where all hosts take it
+		p.trues = append(p.trues, raw)
 	}
-	s.id, s.ID = s.ID, id
-	return s, err
+	p.depth--
+	n.id, n.schema.ID, n.jsonType = n.schema.ID, id, n.schema.Type
+	return n, err
 }
 
-func (p *parser) keyword(s *subschema, name string) error {
-	var target any
-	switch index, known := keywordFields[name]; {
-	case known:
-		target = reflect.ValueOf(&s.Schema).Elem().FieldByIndex(index).Addr().Interface()
-	case name == "type":
-		target = either(p.s.Kind() == '[', &s.Types, &s.Type)
-	case name == "items":
-		target = either(p.s.Kind() == '[', &s.ItemsArray, &s.Items)
-	case name == "dependencies":
-		target = &s.DependencySchemas
+func (p *parser) keyword(n *node, name string) error {
+	index, known := keywordFields[name]
+	if !known || strings.HasSuffix(name, "[") {
+		_, err := p.s.Value()
+		return err
 	}
-	switch target := target.(type) {
+	if other, ok := keywordFields[name+"["]; ok && p.s.Kind() == '[' {
+		index = other
+	}
+	switch target := reflect.ValueOf(n.schema).Elem().Field(index).Addr().Interface().(type) {
 	case **jsonschema.Schema:
-		return p.child(s, name, "", func(c *jsonschema.Schema) { *target = c })
+		return p.child(n, edge{keyword: name}, "", func(c *jsonschema.Schema) { *target = c })
 	case *[]*jsonschema.Schema:
 		return p.s.Elements(func() error {
-			return p.child(s, name, strconv.Itoa(len(*target)), func(c *jsonschema.Schema) { *target = append(*target, c) })
+			e := edge{keyword: name, index: len(*target)}
+			return p.child(n, e, "/"+strconv.Itoa(e.index), func(c *jsonschema.Schema) { *target = append(*target, c) })
 		})
 	case *map[string]*jsonschema.Schema:
 		return p.s.Members(func(key []byte) error {
-			if name == "dependencies" && p.s.Kind() == '[' {
-				var names []string
-				err := p.value(s, name, &names)
-				put(&s.DependencyStrings, string(key), names)
-				return err
+			e := edge{keyword: name, key: string(key)}
+			if name != "dependencies" || p.s.Kind() != '[' {
+				return p.child(n, e, "/"+pointerEscapes.Replace(e.key), func(c *jsonschema.Schema) { put(target, e.key, c) })
 			}
-			return p.child(s, name, string(key), func(c *jsonschema.Schema) { put(target, string(key), c) })
+			var names []string
+			err := p.value(n, name, &names)
+			put(&n.schema.DependencyStrings, e.key, names)
+			return err
 		})
+	default:
+		return p.value(n, name, target)
 	}
-	return p.value(s, name, target)
 }
 
-// value reads a keyword that holds no subschema into target, which may be nil.
-func (p *parser) value(s *subschema, name string, target any) error {
-	raw, err := p.s.Value()
-	if err != nil || target == nil {
+var pointerEscapes = strings.NewReplacer("~", "~0", "/", "~1")
+
+// child reads the subschema at the end of e.
+func (p *parser) child(n *node, e edge, step string, store func(*jsonschema.Schema)) (err error) {
+	if e.node, err = p.node(n, n.path+"/"+e.keyword+step); err != nil {
 		return err
 	}
-	s.weight += len(raw) / bytesPerStep
-	switch name {
-	case "const":
-		s.Const = new(any)
-		*s.Const, err = readText(raw)
-	case "enum":
-		var values any
-		if values, err = readText(raw); err == nil && kindOf(values) != '[' {
-			err = errors.New("expected an array")
+	store(e.schema)
+	switch e.reach = reaches[e.keyword]; {
+	case e.reach == nowhere:
+		return nil
+	case e.reach == otherItems && step != "":
+		e.reach, n.tuple = oneItem, e.index+1
+	case e.reach == oneMember:
+		n.addField(&field{node: e.node, name: e.key})
+	case e.reach == matchingMembers:
+		if err := p.pattern(n, e.key); err != nil {
+			return fmt.Errorf("#%s: %w", e.path, err)
 		}
-		s.Enum, _ = values.(array)
+		e.pattern = regexp.MustCompile(e.key)
+	case e.keyword == "items":
+		n.items = e.node
+	case e.keyword == "additionalProperties":
+		n.others = e.node
+	}
+	n.edges = append(n.edges, e)
+	return nil
+}
+
+// value reads a keyword that holds no subschema into target.
+func (p *parser) value(n *node, name string, target any) error {
+	raw, err := p.s.Value()
+	if err != nil {
+		return err
+	}
+	n.keywords = append(n.keywords, jsonrpc.Member{Name: name, Value: raw})
+	n.weight += len(raw) / bytesPerStep
+	switch {
+	case name == "const":
+		n.schema.Const = new(any)
+		*n.schema.Const, err = readText(raw)
+	case name == "enum" && codec.Kind(raw) == '[':
+		var values any
+		values, err = readText(raw)
+		n.schema.Enum, _ = values.(array)
 	default:
-		err = codec.Unmarshal(raw, target)
+		err = codec.Redecode(raw, target)
 	}
 	if err == nil && name == "pattern" {
-		err = p.pattern(s, s.Pattern)
+		n.schema.Pattern = escapes.ReplaceAllStringFunc(n.schema.Pattern, respell)
+		err = p.pattern(n, n.schema.Pattern)
 	}
 	if err != nil {
-		return fmt.Errorf("#%s/%s: %w", s.pointer, name, err)
+		return fmt.Errorf("#%s/%s: %w", n.path, name, err)
 	}
 	return nil
 }
 
+var escapes = regexp.MustCompile(`\\(u[[:xdigit:]]{4}|\\)`)
+
+// respell turns JavaScript's \u4e00 into Go's \x{4e00}.
+func respell(escape string) string {
+	if escape == `\\` {
+		return escape
+	}
+	return `\x{` + escape[2:] + `}`
+}
+
 // pattern checks a regular expression and charges for its size.
-func (p *parser) pattern(s *subschema, text string) error {
-	parsed, err := syntax.Parse(text, syntax.Perl)
+func (p *parser) pattern(n *node, text string) error {
+	re, err := syntax.Parse(text, syntax.Perl)
 	if err != nil {
 		return err
 	}
-	size := programSize(parsed)
-	s.weight += size / bytesPerStep
+	size := programSize(re)
+	n.weight += size / bytesPerStep
 	if p.patternSize += size; p.patternSize > maxPatternSize {
-		return errors.New("the patterns are too large")
+		return fmt.Errorf("the patterns need more than %d instructions", maxPatternSize)
 	}
 	return nil
 }
@@ -190,60 +204,4 @@ func programSize(re *syntax.Regexp) int {
 		size += programSize(sub) * max(1, re.Min, re.Max)
 	}
 	return size
-}
-
-// child reads the subschema under a keyword and key, and notes what it applies to.
-func (p *parser) child(s *subschema, keyword, key string, store func(*jsonschema.Schema)) error {
-	pointer := s.pointer + "/" + keyword
-	if key != "" || keyword == "properties" {
-		pointer += "/" + pointerEscapes.Replace(key)
-	}
-	c, err := p.schema(s, pointer)
-	if err != nil {
-		return err
-	}
-	store(&c.Schema)
-	switch keyword {
-	case "allOf":
-		s.all, s.inPlace = append(s.all, c), append(s.inPlace, c)
-	case "anyOf", "oneOf":
-		s.some, s.inPlace = append(s.some, c), append(s.inPlace, c)
-	case "not", "if", "then", "else", "dependentSchemas", "dependencies":
-		s.inPlace = append(s.inPlace, c)
-	case "properties":
-		put(&s.properties, key, c)
-		s.names = append(s.names, key)
-	case "patternProperties":
-		if err := p.pattern(s, key); err != nil {
-			return fmt.Errorf("#%s: %w", pointer, err)
-		}
-		put(&s.patterns, regexp.MustCompile(key), c)
-	case "additionalProperties", "unevaluatedProperties":
-		s.others = append(s.others, c)
-	case "propertyNames":
-		s.keys = c
-	case "contains":
-		s.contains = c
-	case "items", "prefixItems", "additionalItems", "unevaluatedItems":
-		if key == "" {
-			s.items = append(s.items, c)
-		} else {
-			s.tuple = append(s.tuple, c)
-		}
-	}
-	return nil
-}
-
-func either(first bool, a, b any) any {
-	if first {
-		return a
-	}
-	return b
-}
-
-func put[K comparable, V any](m *map[K]V, key K, value V) {
-	if *m == nil {
-		*m = map[K]V{}
-	}
-	(*m)[key] = value
 }

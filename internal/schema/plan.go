@@ -1,7 +1,6 @@
 package schema
 
 import (
-	"bytes"
 	"encoding"
 	stdjson "encoding/json"
 	"errors"
@@ -16,7 +15,6 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
-	"github.com/towpath-mcp/towpath/internal/mirror"
 	"github.com/towpath-mcp/towpath/jsonrpc"
 	"github.com/towpath-mcp/towpath/mcp"
 )
@@ -27,31 +25,13 @@ type shape uint8
 const (
 	anything  shape = iota // an interface
 	scalar                 // a string, a number or a bool
-	quoted                 // the scalar elem inside a string, by the ",string" option
+	quoted                 // a scalar inside a string, by the ",string" option
 	opaque                 // whatever the JSON library or the type's methods make of it
-	list                   // a slice or an array of elem
-	record                 // a struct or a map: fields, and elem for other names
-	reference              // elem, which contains itself
-	supplied               // elem, under a schema of its own
+	list                   // a slice or an array
+	record                 // a struct or a map
+	reference              // to a type that contains itself
+	supplied               // a type with a schema of its own
 )
-
-// A node is one use of a Go type. Pointers have no node of their own.
-type node struct {
-	shape    shape
-	goType   reflect.Type
-	jsonType string // empty for any
-	pointer  bool
-	keywords jsonrpc.Object // all but those that lead to other nodes
-	elem     *node
-	fields   []*field
-	byName   map[string]*field
-	rest     []int      // the embedded map that takes other names
-	closed   bool       // other names are refused
-	lax      bool       // null is the zero value
-	own      *Validator // of a supplied schema
-	rule     *rule      // what the tags demand beyond the Go type
-	defName  string     // under $defs, for a type that contains itself
-}
 
 // A plan is all that is known of a Go type for one use. It does not change.
 type plan struct {
@@ -60,7 +40,6 @@ type plan struct {
 	delegates bool // the whole schema goes to a validator
 	rules     bool // some value needs a validator
 	pointers  bool // some field may be a nil pointer
-	numbers   bool // some value may be a json.Number
 }
 
 type planner struct {
@@ -111,16 +90,7 @@ func (p *planner) build(t reflect.Type) (err error) {
 		p.delegates = root.goType.Kind() != reflect.Struct
 		return checkForm(p.schema)
 	}
-	_, err = mirror.ParseParams(p.schema)
-	return err
-}
-
-// target looks through a reference.
-func (n *node) target() *node {
-	if n.shape == reference {
-		return n.elem
-	}
-	return n
+	return nil
 }
 
 // maxPointers stops at a pointer type that points to itself.
@@ -134,7 +104,7 @@ func (p *planner) node(t reflect.Type) (*node, error) {
 	n := p.open[t]
 	switch {
 	case n == nil:
-		n = &node{goType: t, lax: p.use == checked}
+		n = &node{planned: planned{goType: t, lax: p.use == checked}}
 		p.open[t] = n
 		if err := p.describe(n); err != nil {
 			return nil, err
@@ -146,7 +116,7 @@ func (p *planner) node(t reflect.Type) (*node, error) {
 		delete(p.open, t) // each use gets a node of its own, for its tags to change
 	} else {
 		p.references++
-		n = &node{shape: reference, goType: t, jsonType: n.jsonType, elem: n, lax: n.lax}
+		n = &node{jsonType: n.jsonType, ref: n, planned: planned{shape: reference, goType: t, lax: n.lax}}
 	}
 	n.pointer = pointers > 0
 	return n, nil
@@ -179,17 +149,16 @@ func (p *planner) describe(n *node) (err error) {
 			n.set("description", codec.Quote("nanoseconds"))
 		}
 	case kind == reflect.Interface && (t.NumMethod() == 0 || p.use == output):
-		p.numbers = true
 	case kind == reflect.Slice || kind == reflect.Array:
 		n.shape, n.jsonType = list, "array"
 		if kind == reflect.Array {
 			n.set("minItems", fmt.Append(nil, t.Len()))
 			n.set("maxItems", fmt.Append(nil, t.Len()))
 		}
-		n.elem, err = p.node(t.Elem())
+		n.items, err = p.node(t.Elem())
 	case kind == reflect.Map && (t.Key().Kind() == reflect.String || isInteger(t.Key()) || p.isText(t.Key())):
 		n.shape, n.jsonType = record, "object"
-		n.elem, err = p.node(t.Elem())
+		n.others, err = p.node(t.Elem())
 	case kind == reflect.Struct:
 		n.shape, n.jsonType, n.closed = record, "object", p.use == input
 		err = p.describeStruct(n)
@@ -206,12 +175,11 @@ func (p *planner) describeOpaque(n *node) bool {
 		n.jsonType = "string"
 		n.set("format", codec.Quote("date-time"))
 	case t == reflect.TypeFor[stdjson.Number]():
-		n.jsonType, p.numbers = "number", true
+		n.jsonType = "number"
 	case t == reflect.TypeFor[big.Int]():
 		n.jsonType = "integer"
 	case p.use == output && (has[json.Marshaler](t) || has[json.MarshalerTo](t)),
 		p.use != output && (has[json.Unmarshaler](t) || has[json.UnmarshalerFrom](t)):
-		p.numbers = true
 	case p.isText(t):
 		n.jsonType = "string"
 	case t.Kind() == reflect.Slice && t.Elem() == reflect.TypeFor[byte]():
@@ -234,28 +202,28 @@ func (p *planner) isText(t reflect.Type) bool {
 func (p *planner) supply(n *node) error {
 	source, _ := reflect.TypeAssert[selfDescribing](reflect.New(n.goType))
 	text, err := mcp.NewSchema(source.JSONSchema())
-	if bytes.Equal(text, []byte("true")) { // how jsonschema-go writes {}
-		text = mcp.Schema("{}")
-	}
 	if err == nil {
-		n.own, err = Compile(text)
+		text, _, err = portable(text)
 	}
 	if err == nil {
 		n.keywords, err = jsonrpc.ParseObject(text)
 	}
-	if err == nil && n.own.refs && len(p.open) > 1 {
+	if n.shape, p.rules = supplied, true; err == nil {
+		err = n.compileRule()
+	}
+	if err == nil && n.rule.whole.refs && len(p.open) > 1 {
 		err = errors.New("a schema with $ref cannot be part of another")
 	}
 	if err != nil {
 		return fmt.Errorf("%v.JSONSchema: %w", n.goType, err)
 	}
-	n.shape, n.jsonType, p.rules, p.numbers = supplied, n.own.root.Type, true, true
+	n.jsonType = n.rule.whole.root.jsonType
 	if p.use == output {
 		return nil
 	}
 	receiver, err := planFor(n.goType, checked)
 	if err == nil {
-		n.elem = receiver.root
+		n.inner = receiver.root
 	}
 	return err
 }

@@ -7,14 +7,7 @@ import (
 	"strings"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
-	"github.com/towpath-mcp/towpath/jsonrpc"
 )
-
-// set gives a keyword its value, as JSON.
-func (n *node) set(keyword string, value []byte) {
-	n.keywords = slices.DeleteFunc(n.keywords, func(m jsonrpc.Member) bool { return m.Name == keyword })
-	n.keywords = append(n.keywords, jsonrpc.Member{Name: keyword, Value: value})
-}
 
 var notInRef = regexp.MustCompile(`\W+`)
 
@@ -48,13 +41,15 @@ func (n *node) appendSchema(b []byte, u use) []byte {
 
 func (n *node) appendMembers(b []byte, u use) []byte {
 	if n.shape == reference {
-		b = codec.AppendString(appendName(b, "$ref"), "#/$defs/"+n.elem.defName)
+		b = codec.AppendString(appendName(b, "$ref"), "#/$defs/"+n.ref.defName)
 	} else if n.jsonType != "" && n.shape != supplied {
 		b = codec.AppendString(appendName(b, "type"), n.jsonType)
 	}
-	b = appendKeywords(b, n.keywords)
+	for _, k := range n.keywords {
+		b = append(appendName(b, k.Name), k.Value...)
+	}
 	if n.shape == list {
-		return n.elem.appendElement(appendName(b, "items"), u)
+		return n.items.appendElement(appendName(b, "items"), u)
 	}
 	if n.shape != record {
 		return b
@@ -73,8 +68,8 @@ func (n *node) appendMembers(b []byte, u use) []byte {
 	}
 	if n.closed {
 		b = append(appendName(b, "additionalProperties"), "false"...)
-	} else if n.elem != nil && n.elem.shape != anything {
-		b = n.elem.appendElement(appendName(b, "additionalProperties"), u)
+	} else if n.others != nil && n.others.shape != anything {
+		b = n.others.appendElement(appendName(b, "additionalProperties"), u)
 	}
 	return b
 }
@@ -86,13 +81,6 @@ func (n *node) appendElement(b []byte, u use) []byte {
 		return n.appendSchema(b, u)
 	}
 	return append(n.appendSchema(append(b, `{"anyOf":[`...), u), `,{"type":"null"}]}`...)
-}
-
-func appendKeywords(b []byte, keywords jsonrpc.Object) []byte {
-	for _, k := range keywords {
-		b = append(appendName(b, k.Name), k.Value...)
-	}
-	return b
 }
 
 // appendName starts a member of the object that b ends in.

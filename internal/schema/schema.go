@@ -9,7 +9,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"reflect"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -56,26 +55,21 @@ func Form[T any](override mcp.Schema) (*Type[T], error) {
 	return newType[T](form, override)
 }
 
-func newType[T any](u use, override mcp.Schema) (*Type[T], error) {
-	t := &Type[T]{use: u}
-	var err error
-	if len(override) == 0 {
+func newType[T any](u use, text mcp.Schema) (t *Type[T], err error) {
+	t = &Type[T]{use: u}
+	if len(text) == 0 {
 		if t.plan, err = planFor(reflect.TypeFor[T](), u); err != nil {
 			return nil, err
 		}
-		if t.schema = t.plan.schema; !t.plan.delegates {
+		if t.schema, text = t.plan.schema, t.plan.schema; !t.plan.delegates {
 			return t, nil
 		}
-	} else if t.schema, err = jsontext.AppendFormat(nil, override, jsontext.PreserveRawStrings(true)); err != nil {
-		return nil, fmt.Errorf("the schema is not JSON: %w", err)
 	}
-	if t.given, err = Compile(t.schema); err != nil {
+	if t.schema, t.given, err = portable(text); err != nil {
 		return nil, err
-	}
-	if u == output {
+	} else if u == output {
 		return t, nil
-	}
-	if t.given.root.Type != "object" {
+	} else if t.given.root.jsonType != "object" {
 		return nil, errors.New(`the schema must have "type": "object"`)
 	}
 	if u == form {
@@ -87,6 +81,21 @@ func newType[T any](u use, override mcp.Schema) (*Type[T], error) {
 		return nil, err
 	}
 	return t, nil
+}
+
+// portable compiles a schema, and returns it on one line and with {} for each
+// subschema that is true. That is how jsonschema-go writes {}, and some hosts refuse it.
+func portable(s mcp.Schema) (mcp.Schema, *Validator, error) {
+	text := bytes.Clone(s)
+	v, err := Compile(text)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, place := range v.trues {
+		copy(place, "{  }")
+	}
+	text, err = jsontext.AppendFormat(nil, text, jsontext.PreserveRawStrings(true))
+	return text, v, err
 }
 
 // Schema returns the schema to advertise. The caller must not change it.
@@ -128,13 +137,16 @@ func (t *Type[T]) Decode(raw []byte, v *T) error {
 // Encode returns v as JSON that fits the schema, in memory that the caller owns.
 // It is for types from [Output].
 func (t *Type[T]) Encode(v *T) ([]byte, error) {
-	if t.given == nil {
-		return t.plan.encode(v)
-	}
 	data, err := codec.Marshal(v)
-	if err != nil {
+	switch p := t.plan; {
+	case err != nil:
 		return nil, err
+	case t.given != nil:
+		data, _, err = t.given.conform(data, output)
+	case codec.Absent(data) && p.root.jsonType != "":
+		err = errors.New("the value is a nil pointer, but the schema demands " + typeNames[p.root.jsonType])
+	case p.rules || p.pointers && bytes.Contains(data, []byte(":null")):
+		data, err = p.root.tidyText(data, output)
 	}
-	data, _, err = t.given.conform(data, output)
 	return data, err
 }

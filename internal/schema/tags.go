@@ -12,7 +12,6 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
-	"github.com/towpath-mcp/towpath/jsonrpc"
 )
 
 // A tag is a struct tag that sets one keyword.
@@ -60,12 +59,17 @@ func (p *planner) applyTags(f *field, given reflect.StructTag) error {
 			return fmt.Errorf("tag %s:%q: %w", t.name, text, err)
 		}
 	}
-	for _, n := range slices.Compact([]*node{f.node, f.innermost()}) {
-		if n.rule != nil {
+	for n := f.node; n != nil; n = n.items {
+		if n.limited {
 			p.rules = true
-			if err := n.rule.compile(); err != nil {
+			if err := n.compileRule(); err != nil {
 				return err
 			}
+		}
+	}
+	for n := f.node; n.items != nil; n = n.items {
+		if c := n.items; c.shape == scalar && !c.pointer && c.onlyBounded() {
+			n.bounds, c.rule = c.rule, nil
 		}
 	}
 	if f.fallback = f.keywords.Get("default"); f.fallback != nil && p.use != output {
@@ -95,17 +99,9 @@ func checkTagSyntax(all string) error {
 	return nil
 }
 
-// innermost looks through lists.
-func (n *node) innermost() *node {
-	for n.shape == list {
-		n = n.elem
-	}
-	return n
-}
-
 func (t tag) apply(n *node, text string) error {
-	if t.forItems {
-		n = n.innermost()
+	for t.forItems && n.items != nil {
+		n = n.items
 	}
 	if t.types != nil && !slices.Contains(t.types, n.jsonType) || t.enforced && n.shape == reference {
 		return fmt.Errorf("it does not apply to %v", n.goType)
@@ -115,12 +111,7 @@ func (t tag) apply(n *node, text string) error {
 		return err
 	}
 	n.set(t.keyword, value)
-	if t.enforced {
-		if n.rule == nil {
-			n.rule = new(rule)
-		}
-		n.rule.keywords = append(n.rule.keywords, jsonrpc.Member{Name: t.keyword, Value: value})
-	}
+	n.limited = n.limited || t.enforced
 	return nil
 }
 

@@ -2,15 +2,15 @@ package schema
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
+	"github.com/towpath-mcp/towpath/jsonrpc"
 	"github.com/towpath-mcp/towpath/mcp"
 )
 
@@ -19,63 +19,109 @@ const (
 	draft7    = "http://json-schema.org/draft-07/schema#"
 )
 
-// maxNesting bounds the JSON of a schema, whose keywords may hold any value.
-const maxNesting = 512
+// dialects are named without a scheme or a final "#", on which writers differ.
+var dialects = map[string]string{"json-schema.org/draft/2020-12/schema": draft2020, "json-schema.org/draft-07/schema": draft7}
 
 // A Validator checks JSON against one schema. It is safe for concurrent use.
 type Validator struct {
-	root     *subschema
-	all      []*subschema
+	parser
+	root     *node
+	rule     *rule
+	dialect  string
 	refs     bool
 	defaults bool
-	branches bool // several subschemas may apply to one value
-
-	// Resolving is slow and finds no fault that Compile missed, so it waits for the first use.
-	resolved func() (*jsonschema.Resolved, error)
+	costly   bool // its work may grow faster than the value
+	bounded  bool // some list's bounds are checked apart
 }
 
 // Compile reads a schema in the dialect 2020-12 or draft-07. It fetches nothing,
 // and refuses a schema that is too large or whose references never end.
 func Compile(s mcp.Schema) (*Validator, error) {
-	v, err := compile(s)
-	if err != nil {
+	v := &Validator{dialect: draft2020}
+	if err := v.compile(s); err != nil {
 		return nil, fmt.Errorf("invalid schema: %w", err)
 	}
 	return v, nil
 }
 
-func compile(text []byte) (*Validator, error) {
+func (v *Validator) compile(text []byte) (err error) {
 	if err := checkSyntax(text); err != nil {
-		return nil, err
+		return err
 	}
-	p := parser{s: codec.Rescan(text)}
-	defer p.s.Release()
-	root, err := p.schema(nil, "")
 	// The dialect comes first, since another one explains any other fault.
-	dialect, dialectErr := dialectOf(text)
-	if dialectErr != nil {
-		return nil, dialectErr
+	members, _ := jsonrpc.ParseObject(text)
+	if uri, _ := codec.String(members.Get("$schema")); uri != "" {
+		_, name, _ := strings.Cut(strings.TrimSuffix(uri, "#"), "://")
+		if v.dialect = dialects[name]; v.dialect == "" {
+			return fmt.Errorf("the dialect %.200q is not supported; use 2020-12 or draft-07", uri)
+		}
+	}
+	v.s = codec.Rescan(text)
+	defer v.s.Release()
+	if v.root, err = v.node(nil, ""); err != nil {
+		return err
+	}
+	v.refs = slices.ContainsFunc(v.all, func(n *node) bool { return n.schema.Ref+n.schema.DynamicRef != "" })
+	if v.refs {
+		err = link(v.all, v.dialect)
+	}
+	for i := 0; err == nil && i < len(v.all); i++ {
+		if n := v.all[i]; n.schema.ItemsArray != nil && v.dialect != draft7 { // which jsonschema-go would ignore
+			return fmt.Errorf(`#%s/items: in 2020-12 a list of schemas is called "prefixItems"`, n.path)
+		}
+		err = v.all[i].survey()
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
-	v := &Validator{root: root, all: p.all}
-	v.refs = slices.ContainsFunc(v.all, func(s *subschema) bool { return s.Ref != "" || s.DynamicRef != "" })
-	if v.refs {
-		if err := link(v.all, dialect == draft7); err != nil {
-			return nil, err
+	for _, n := range v.all {
+		v.prepare(n)
+	}
+	v.rule = newRule(v.root.schema)
+	return nil
+}
+
+// prepare completes n, and leaves jsonschema-go only references by $id and nothing to refuse.
+func (v *Validator) prepare(n *node) {
+	s := n.schema
+	s.Schema, s.Anchor, s.DynamicAnchor, s.DynamicRef = v.dialect, "", "", ""
+	if n.ref != nil {
+		s.Ref = v.idOf(n.ref)
+	}
+	if s.Defs != nil && s.Definitions != nil { // it takes only one of the two
+		s.Defs["\xff"], s.Definitions = &jsonschema.Schema{Defs: s.Definitions}, nil // a name that JSON cannot spell
+	}
+	for _, f := range n.fields {
+		if f.dropNull = !f.accepts('n'); !codec.Absent(f.schema.Default) {
+			f.fallback, v.defaults = f.schema.Default, true
 		}
 	}
-	for _, s := range v.all {
-		if err := s.survey(); err != nil {
-			return nil, err
+	for _, name := range s.Required {
+		if f := n.byName[name]; f != nil {
+			f.required, f.dropNull, f.fallback = true, false, nil
 		}
-		v.defaults = v.defaults || !codec.Absent(s.Default)
-		v.branches = v.branches || s.inPlace != nil || s.patterns != nil || s.contains != nil || s.weight > stepsPerByte
-		s.simplify(dialect)
 	}
-	v.resolved = sync.OnceValues(func() (*jsonschema.Resolved, error) { return root.Resolve(nil) })
-	return v, nil
+	v.costly = v.costly || n.weight > stepsPerByte ||
+		slices.ContainsFunc(n.edges, func(e edge) bool { return e.inPlace() || e.reach == matchingMembers || e.reach == allItems })
+
+	// Bounds may be checked apart on a list that is reached by one way only, with no condition.
+	for _, e := range n.edges {
+		if e.keyword == "properties" || e.keyword == "items" && n.tuple == 0 {
+			e.certain = (n.certain || n == v.root) && !v.refs
+		}
+	}
+	if c := n.items; c != nil && c.certain && c.onlyBounded() {
+		bounds := *c.schema
+		n.bounds, v.bounded = newRule(&bounds), true
+		*c.schema = jsonschema.Schema{ID: bounds.ID, Type: bounds.Type}
+	}
+}
+
+func (v *Validator) idOf(n *node) string {
+	if v.dialect == draft7 { // there, $ref hides the $id beside it
+		n = n.target()
+	}
+	return n.schema.ID
 }
 
 func checkSyntax(text []byte) error {
@@ -85,40 +131,6 @@ func checkSyntax(text []byte) error {
 		return err
 	}
 	return s.End()
-}
-
-func dialectOf(text []byte) (string, error) {
-	var root struct {
-		Dialect string `json:"$schema"`
-	}
-	if codec.Kind(text) != '{' || !bytes.Contains(text, []byte("schema")) && !bytes.Contains(text, []byte(`\u00`)) {
-		return draft2020, nil
-	}
-	if err := codec.Unmarshal(text, &root); err != nil {
-		return "", errors.New("$schema is not a string")
-	}
-	_, name, _ := strings.Cut(strings.TrimSuffix(root.Dialect, "#"), "://")
-	switch {
-	case root.Dialect == "" || name == "json-schema.org/draft/2020-12/schema":
-		return draft2020, nil
-	case name == "json-schema.org/draft-07/schema":
-		return draft7, nil
-	}
-	return "", fmt.Errorf("the dialect %.200q is not supported; use 2020-12 or draft-07", root.Dialect)
-}
-
-// simplify leaves jsonschema-go only references by $id, and nothing to refuse.
-func (s *subschema) simplify(dialect string) {
-	s.Schema.Schema, s.Anchor, s.DynamicAnchor, s.DynamicRef = dialect, "", "", ""
-	if target := s.ref; target != nil {
-		for dialect == draft7 && target.ref != nil { // there, $ref hides the $id beside it
-			target = target.ref
-		}
-		s.Ref = target.ID
-	}
-	if s.Defs != nil && s.Definitions != nil { // it takes only one of the two
-		s.Defs["\xff"], s.Definitions = &jsonschema.Schema{Defs: s.Definitions}, nil // a name that JSON cannot spell
-	}
 }
 
 // Validate checks one JSON value. An error names the field and what was
@@ -136,17 +148,27 @@ func (v *Validator) validate(raw []byte) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if v.branches {
-		if steps := budget(baseSteps + stepsPerByte*int64(len(raw))); !steps.spend(v.root, value, 0) {
-			return nil, ErrTooCostly
-		}
+	if steps := budget(baseSteps + stepsPerByte*int64(len(raw))); v.costly && steps.spend(v.root, value, 0) != nil {
+		return nil, ErrTooCostly
 	}
-	resolved, err := v.resolved()
-	if err != nil {
-		return nil, err
-	}
-	if err := resolved.Validate(value); err != nil {
+	if err := v.rule.validate(value); err != nil {
 		return nil, v.explain(err, value, maxBranches)
 	}
-	return value, nil
+	if v.bounded {
+		err = v.root.checkLists(value)
+	}
+	return value, err
+}
+
+// checkLists applies the bounds that were taken out of the schema.
+func (n *node) checkLists(value any) (err error) {
+	if items, ok := value.(array); ok && n.bounds != nil {
+		return n.checkBounds(reflect.ValueOf(items))
+	}
+	for i := 0; err == nil && i < len(n.edges); i++ {
+		if e := &n.edges[i]; e.certain {
+			err = n.follow(e, value, e.checkLists)
+		}
+	}
+	return err
 }

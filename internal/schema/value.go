@@ -96,41 +96,10 @@ func plain(value any) any {
 	return value
 }
 
-// startsAs reports whether a value of this [codec.Kind] can have a JSON type.
+// kindTypes gives the JSON type of each [codec.Kind].
+var kindTypes = [256]string{'{': "object", '[': "array", '"': "string", '0': "number", 't': "boolean", 'f': "boolean", 'n': "null"}
+
+// startsAs reports whether a value of this kind can have a JSON type.
 func startsAs(jsonType string, kind byte) bool {
-	name := kindType(kind)
-	return jsonType == name || jsonType == "" || jsonType == "integer" && name == "number"
-}
-
-func kindType(kind byte) string {
-	switch kind {
-	case '{':
-		return "object"
-	case '[':
-		return "array"
-	case '"':
-		return "string"
-	case '0':
-		return "number"
-	case 't', 'f':
-		return "boolean"
-	}
-	return "null"
-}
-
-// kindOf is the [codec.Kind] of a result of readValue.
-func kindOf(value any) byte {
-	switch value.(type) {
-	case object:
-		return '{'
-	case array:
-		return '['
-	case string:
-		return '"'
-	case bool:
-		return 't'
-	case nil:
-		return 'n'
-	}
-	return '0'
+	return jsonType == kindTypes[kind] || jsonType == "" || jsonType == "integer" && kind == '0'
 }
