@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -46,9 +47,12 @@ func newCache() *cache {
 	return c
 }
 
-// runCached answers from the cache if it can, and else keeps the answer if it may.
-func (x *exchange) runCached(ctx context.Context) (transport.Result, error) {
-	req, identify := x.req, x.opts.CacheIdentity
+// round answers one round of a request from the cache if it can, and else keeps the answer if it may.
+func (c *Client) round(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
+	if err := cmp.Or(context.Cause(c.open), ctx.Err()); err != nil {
+		return transport.Result{}, err
+	}
+	x, identify := &exchange{Client: c, req: req, notifier: n}, c.opts.CacheIdentity
 	// A header from middleware may be a credential.
 	if !slices.Contains(cacheable, req.Method) || len(req.SendHeader) > 0 ||
 		req.Params.Get("inputResponses") != nil || req.Params.Get("requestState") != nil {
@@ -61,9 +65,9 @@ func (x *exchange) runCached(ctx context.Context) (transport.Result, error) {
 	if identify != nil {
 		identity = identify(ctx)
 	}
-	e, drops := x.cache.get(key)
+	e, drops := c.cache.get(key)
 	e.result.Cache.TTL = time.Until(e.expires) // a cache further on must not start the time anew
-	if !x.call.Refresh && e.result.Cache.TTL > 0 && (e.result.Cache.Scope == mcp.CachePublic || e.identity == identity) {
+	if !c.call.Refresh && e.result.Cache.TTL > 0 && (e.result.Cache.Scope == mcp.CachePublic || e.identity == identity) {
 		return e.result, nil
 	}
 
@@ -76,7 +80,7 @@ func (x *exchange) runCached(ctx context.Context) (transport.Result, error) {
 	if res.Type == mcp.ResultComplete && (res.Cache.Scope == mcp.CachePublic || identify != nil && identify(ctx) == identity) {
 		e.expires = time.Now().Add(res.Cache.TTL)
 	}
-	x.cache.put(key, e, drops, x.opts.CacheSize)
+	c.cache.put(key, e, drops, c.opts.CacheSize)
 	return res, nil
 }
 

@@ -62,14 +62,16 @@ func (x *exchange) run(ctx context.Context) (transport.Result, error) {
 
 // attempt sends the request once.
 func (x *exchange) attempt(ctx context.Context, started time.Time) (transport.Result, error) {
-	req := x.identify(x.req)
+	req := x.req
 	if x.lost != nil && !x.isRead() {
 		// A relayed request may have been lost on an earlier hop too.
 		earlier, _ := strconv.ParseInt(string(req.Meta.Extra.Get(mcp.MetaReissuedAfter)), 10, 64)
 		elapsed := strconv.AppendInt(nil, earlier+time.Since(started).Milliseconds(), 10)
+		req = new(*req)
 		req.Meta.Extra = req.Meta.Extra.With(mcp.MetaReissuedAfter, elapsed)
 	}
 	if x.tool != nil && len(x.tool.mirrored) > 0 {
+		req = new(*req)
 		var err error
 		if req.SendHeader, err = x.tool.mirrored.Header(req.Params.Get("arguments")); err != nil {
 			return transport.Result{}, fmt.Errorf("tool %q: %w", req.Name, err)
@@ -158,22 +160,18 @@ func (x *exchange) handleWithin(ctx context.Context, limit time.Duration, req *t
 
 // An activity tells for how long nothing has been going on.
 type activity struct {
-	mu      sync.Mutex
-	running int
-	changed time.Time
+	running atomic.Int32
+	changed atomic.Pointer[time.Time]
 }
 
-func (a *activity) add(n int) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.running, a.changed = a.running+n, time.Now()
+func (a *activity) add(n int32) {
+	a.changed.Store(new(time.Now()))
+	a.running.Add(n)
 }
 
 func (a *activity) idle() time.Duration {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.running > 0 {
+	if a.running.Load() > 0 {
 		return 0
 	}
-	return time.Since(a.changed)
+	return time.Since(*cmp.Or(a.changed.Load(), new(time.Time)))
 }

@@ -97,7 +97,8 @@ func (c *Client) elicit(ctx context.Context, raw []byte) (*mcp.ElicitResult, err
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrCannotAnswer, err)
 	}
-	form, isForm := params.RequestedSchema, params.Mode == mcp.ElicitForm
+	isForm := params.Mode == mcp.ElicitForm
+	form, formErr := schema.Input[map[string]any](params.RequestedSchema)
 	result, err := c.opts.Elicit(ctx, params)
 	switch {
 	case err != nil:
@@ -106,12 +107,15 @@ func (c *Client) elicit(ctx context.Context, raw []byte) (*mcp.ElicitResult, err
 		return nil, errors.New("the Elicit callback must return the action accept, decline or cancel")
 	case result.Action != mcp.ElicitAccept || !isForm:
 		return &mcp.ElicitResult{Action: result.Action}, nil // what was typed and not submitted stays here
+	case formErr != nil:
+		return result, nil // the server checks the answer too, so a form that we cannot compile is left to it
 	}
-	content, err := completeForm(form, result.Content)
-	if err != nil {
+	answer := &mcp.ElicitResult{Action: mcp.ElicitAccept}
+	encoded, err := codec.Marshal(result.Content)
+	if err = cmp.Or(err, form.Decode(encoded, &answer.Content)); err != nil { // which adds the defaults
 		return nil, fmt.Errorf("the Elicit callback's answer does not fit the form: %w", err)
 	}
-	return &mcp.ElicitResult{Action: mcp.ElicitAccept, Content: content}, nil
+	return answer, nil
 }
 
 func (c *Client) parseQuestion(raw []byte) (*mcp.ElicitParams, error) {
@@ -132,17 +136,4 @@ func (c *Client) parseQuestion(raw []byte) (*mcp.ElicitParams, error) {
 		return nil, errors.New("the URL to visit is not http or https")
 	}
 	return params, nil
-}
-
-// completeForm checks an answer, and adds the defaults of the fields that it leaves out.
-func completeForm(form mcp.Schema, answer map[string]any) (content map[string]any, err error) {
-	checked, err := schema.Input[map[string]any](form)
-	if err != nil {
-		return answer, nil // the server checks the answer too, so a form that we cannot compile is left to it
-	}
-	encoded, err := codec.Marshal(answer)
-	if err == nil {
-		err = checked.Decode(encoded, &content)
-	}
-	return content, err
 }

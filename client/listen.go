@@ -129,7 +129,8 @@ func (s *Subscription) run(ctx context.Context, c *Client, req *transport.Reques
 
 func (s *Subscription) receive(ctx context.Context, n transport.Notification) {
 	l := &s.listener
-	if n.Method == mcp.MethodAcknowledged {
+	switch uri, ok := n.Params.Text("uri"); {
+	case n.Method == mcp.MethodAcknowledged:
 		accepted := new(mcp.SubscriptionFilter)
 		_ = codec.Unmarshal(n.Params.Get("notifications"), accepted) // what cannot be read was not agreed to
 		switch {
@@ -141,8 +142,6 @@ func (s *Subscription) receive(ctx context.Context, n transport.Notification) {
 			tell(ctx, l.ToolsChanged, l.PromptsChanged, l.ResourcesChanged)
 			l.updated(ctx, l.Resources...)
 		}
-	}
-	switch uri, ok := n.Params.Text("uri"); {
 	case n.Method == mcp.MethodToolsChanged:
 		tell(ctx, l.ToolsChanged)
 	case n.Method == mcp.MethodPromptsChanged:

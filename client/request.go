@@ -64,7 +64,7 @@ func (c *Client) request(ctx context.Context, method string, params jsonrpc.Obje
 	if c.call.Log != nil || c.opts.Log != nil {
 		req.Meta.LogLevel = cmp.Or(c.call.LogLevel, c.opts.LogLevel, mcp.LevelInfo)
 	}
-	return c.Handle(ctx, req, (*callbacks)(c))
+	return c.send(ctx, req, (*callbacks)(c))
 }
 
 // Handle sends a raw request, or a notification if req has no ID, and gives its
@@ -75,9 +75,13 @@ func (c *Client) request(ctx context.Context, method string, params jsonrpc.Obje
 // capabilities speaks for another client: it gets results of every type as they
 // come, input_required included.
 func (c *Client) Handle(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
+	return c.send(ctx, new(*req), n)
+}
+
+// send is Handle for a request that it may change.
+func (c *Client) send(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
 	current := &call{client: c, relayed: req.Meta.ClientCapabilities != nil}
-	req, err := c.prepare(req)
-	if err != nil {
+	if err := c.addMeta(c.identify(req)); err != nil {
 		return transport.Result{}, err
 	}
 	res, err := c.handler.Handle(context.WithValue(ctx, callKey{}, current), req, n)
@@ -96,62 +100,55 @@ func (c *Client) dispatch(ctx context.Context, req *transport.Request, n transpo
 	if current == nil || current.client.core != c.core { // middleware brought a context of its own
 		current = &call{client: c}
 	}
-	if current.relayed {
-		return current.Handle(ctx, req, n)
+	if req.Meta.Check() != nil || req.Name == "" { // perhaps middleware's own
+		req = c.identify(new(*req))
 	}
-	return transport.AnswerInput(c.Answer, c.opts.MaxInputRounds)(current).Handle(ctx, req, n)
-}
-
-// Handle gets the result of one round.
-func (c *call) Handle(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
-	if err := cmp.Or(context.Cause(c.client.open), ctx.Err()); err != nil {
-		return transport.Result{}, err
+	var h transport.Handler = transport.HandlerFunc(current.client.round)
+	if !current.relayed {
+		h = transport.AnswerInput(c.Answer, c.opts.MaxInputRounds)(h)
 	}
-	res, err := (&exchange{Client: c.client, req: req, notifier: n}).runCached(ctx)
-	if err == nil && req.Method == mcp.MethodCallTool && res.Type != mcp.ResultInputRequired {
-		c.toolRan.Store(true)
+	res, err := h.Handle(ctx, req, n)
+	if err == nil && req.Method == mcp.MethodCallTool {
+		current.toolRan.Store(true)
 	}
 	return res, err
 }
 
-// prepare returns a copy of req with the _meta that the options call for.
-func (c *Client) prepare(req *transport.Request) (*transport.Request, error) {
-	out := c.identify(req)
+// addMeta adds the _meta that the options call for.
+func (c *Client) addMeta(req *transport.Request) error {
 	if len(c.call.Meta) > 0 {
-		extra, err := jsonrpc.ObjectOf(c.call.Meta)
+		extra, err := codec.Marshal(c.call.Meta)
 		if err != nil {
-			return nil, fmt.Errorf("the Meta option: %w", err)
+			return fmt.Errorf("the Meta option: %w", err)
 		}
 		// Read as a server would, so that a reserved name is not sent twice.
-		parsed, fault := transport.ParseRequest(&jsonrpc.Message{Params: jsonrpc.Object{{Name: "_meta", Value: extra.JSON()}}})
-		if fault != nil || len(parsed.Meta.Extra) < len(extra) {
-			return nil, errors.New("the Meta option holds a null, or a name that the client sets itself")
+		parsed, fault := transport.ParseRequest(&jsonrpc.Message{Params: jsonrpc.Object{{Name: "_meta", Value: extra}}})
+		if fault != nil || len(parsed.Meta.Extra) < len(c.call.Meta) {
+			return errors.New("the Meta option holds a null, or a name that the client sets itself")
 		}
-		for _, m := range extra {
-			out.Meta.Extra = out.Meta.Extra.With(m.Name, m.Value)
+		for _, m := range parsed.Meta.Extra {
+			req.Meta.Extra = req.Meta.Extra.With(m.Name, m.Value)
 		}
 	}
-	if out.Method == mcp.MethodCallTool && out.Meta.Extra.Get(mcp.MetaIdempotencyKey) == nil {
-		key := cmp.Or(c.call.IdempotencyKey, rand.Text())
-		out.Meta.Extra = out.Meta.Extra.With(mcp.MetaIdempotencyKey, codec.Quote(key))
+	if req.Method == mcp.MethodCallTool && req.Meta.Extra.Get(mcp.MetaIdempotencyKey) == nil {
+		req.Meta.Extra = req.Meta.Extra.With(mcp.MetaIdempotencyKey, codec.Quote(cmp.Or(c.call.IdempotencyKey, rand.Text())))
 	}
-	return out, nil
+	return nil
 }
 
-// identify returns a copy of req with all that every request must have.
+// identify fills in what every request must have, and returns req.
 func (c *Client) identify(req *transport.Request) *transport.Request {
-	out := *req
-	out.Meta.Revision = mcp.Latest
-	if out.Meta.ClientInfo == nil {
-		out.Meta.ClientInfo = c.info
+	req.Meta.Revision = mcp.Latest
+	if req.Meta.ClientInfo == nil {
+		req.Meta.ClientInfo = c.info
 	}
-	if out.Meta.ClientCapabilities == nil {
-		out.Meta.ClientCapabilities = c.capabilities
+	if req.Meta.ClientCapabilities == nil {
+		req.Meta.ClientCapabilities = c.capabilities
 	}
-	if param := transport.NameParam(out.Method); param != "" && out.Name == "" {
-		out.Name, _ = out.Params.Text(param)
+	if param := transport.NameParam(req.Method); param != "" && req.Name == "" {
+		req.Name, _ = req.Params.Text(param)
 	}
-	return &out
+	return req
 }
 
 // callbacks is a Client as the [transport.Notifier] that feeds its callbacks.

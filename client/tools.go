@@ -24,15 +24,10 @@ var seed = maphash.MakeSeed()
 // A toolInfo is what calling a tool takes, as last listed. It is only ever a
 // guess that the server can correct, so no change has to invalidate it.
 type toolInfo struct {
-	toolVersion
-	mirrored mirror.Params
-	output   func() (*schema.Validator, error) // nil if results are not checked
-}
-
-// A toolVersion spares the work of learning a tool that has not changed.
-type toolVersion struct {
-	inputSum, outputSum uint64
-	repeatable          bool // running it twice does no harm
+	sums       [2]uint64 // of the schemas, so that the same ones are not read again
+	repeatable bool      // running it twice does no harm
+	mirrored   mirror.Params
+	output     func() (*schema.Validator, error) // nil if results are not checked
 }
 
 // CallTool calls a tool. arguments must encode as an object, or be nil.
@@ -109,14 +104,14 @@ func Call[T any](ctx context.Context, c *Client, name string, arguments any) (T,
 // learn notes a listed tool, or says why it cannot be used. It checks only the
 // outline of the schemas: a pattern or a dialect that this library cannot run
 // is no reason to hide a tool from a model.
-func (c *core) learn(tool *mcp.Tool) (err error) {
+func (c *core) learn(tool *mcp.Tool) error {
 	if tool.InputSchema == nil {
 		tool.InputSchema = mcp.Schema(`{"type":"object"}`)
 	}
 	hints := tool.Annotations
 	repeatable := tool.Meta[mcp.MetaDeduplicated] == true || hints != nil && (hints.ReadOnlyHint || hints.IdempotentHint)
-	version := toolVersion{maphash.Bytes(seed, tool.InputSchema), maphash.Bytes(seed, tool.OutputSchema), repeatable}
-	if known, ok := c.tools.Get(tool.Name); ok && known.toolVersion == version {
+	sums := [2]uint64{maphash.Bytes(seed, tool.InputSchema), maphash.Bytes(seed, tool.OutputSchema)}
+	if known, ok := c.tools.Get(tool.Name); ok && known.sums == sums && known.repeatable == repeatable {
 		return nil
 	}
 	input, err := jsonrpc.ParseObject(tool.InputSchema)
@@ -127,7 +122,7 @@ func (c *core) learn(tool *mcp.Tool) (err error) {
 	case tool.OutputSchema != nil && codec.Kind(tool.OutputSchema) != '{':
 		return errors.New("outputSchema is not an object")
 	}
-	info := &toolInfo{toolVersion: version}
+	info := &toolInfo{sums: sums, repeatable: repeatable}
 	if info.mirrored, err = mirror.ParseParams(tool.InputSchema); err != nil {
 		return err
 	}
