@@ -3,9 +3,6 @@ package schema
 import (
 	"bytes"
 	"cmp"
-	"reflect"
-
-	"github.com/towpath-mcp/towpath/internal/codec"
 )
 
 // conform gives a parsed schema the manners of a planned one, and then
@@ -20,16 +17,18 @@ func (v *Validator) conform(raw []byte, u use) (_ []byte, value any, err error) 
 	return raw, value, err
 }
 
-func (n *node) tidyText(raw []byte, u use) ([]byte, error) {
-	s := codec.Rescan(raw)
-	defer s.Release()
-	return n.tidy(make([]byte, 0, len(raw)+len(raw)/8), s, u)
+func (n *node) tidyText(raw []byte, u use) (b []byte, err error) {
+	err = walk(raw, func(s *pass) error {
+		b, err = n.tidy(make([]byte, 0, len(raw)+len(raw)/8), s, u)
+		return err
+	})
+	return b, err
 }
 
 // tidy copies the next value, as text to keep every digit. It drops each null that
 // stands for an absent member, adds defaults except in results, and checks the
 // rules of planned nodes. n may be nil.
-func (n *node) tidy(b []byte, s *codec.Scanner, u use) ([]byte, error) {
+func (n *node) tidy(b []byte, s *pass, u use) ([]byte, error) {
 	kind := s.Kind()
 	if n != nil && n.shape == reference {
 		n = n.ref
@@ -41,33 +40,27 @@ func (n *node) tidy(b []byte, s *codec.Scanner, u use) ([]byte, error) {
 	case n != nil && kind == '{' && (n.fields != nil || n.others != nil || u == form):
 		b, err := n.tidyMembers(append(b, '{'), s, u)
 		return append(b, '}'), err
-	case n != nil && kind == '[' && n.items != nil && n.tuple == 0 && n.bounds == nil:
+	case n != nil && kind == '[' && n.items != nil && n.tuple == 0:
 		b, count := append(b, '['), 0
 		err := s.Elements(func() (err error) {
 			b, err = n.items.tidy(appendComma(b), s, u)
 			count++
 			return atIndex(count-1, err)
 		})
-		return append(b, ']'), cmp.Or(err, n.checkLength(count))
+		return append(b, ']'), cmp.Or(err, s.checkLength(n, count))
 	}
 	raw, err := s.Value()
 	switch {
 	case err != nil || n == nil || n.schema != nil || kind == 'n' && n.pointer:
 	case n.shape == supplied:
 		raw, _, err = n.rule.whole.conform(raw, u)
-	case n.bounds != nil:
-		var items any
-		if items, err = readText(raw); err == nil {
-			list := reflect.ValueOf(items)
-			err = cmp.Or(n.checkBounds(list), n.checkLength(list.Len()))
-		}
 	default:
-		err = n.check(raw)
+		err = s.check(n, raw)
 	}
 	return append(b, raw...), err
 }
 
-func (n *node) tidyMembers(b []byte, s *codec.Scanner, u use) ([]byte, error) {
+func (n *node) tidyMembers(b []byte, s *pass, u use) ([]byte, error) {
 	seen := map[*field]bool{} // of those with a default
 	err := s.Members(func(name []byte) (err error) {
 		var member *node

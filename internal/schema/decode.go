@@ -1,7 +1,6 @@
 package schema
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"reflect"
@@ -12,14 +11,15 @@ import (
 	"github.com/towpath-mcp/towpath/internal/codec"
 )
 
-// decodeText stores JSON in v, which is zero.
+// decodeText stores JSON in v.
 func (n *node) decodeText(raw []byte, v reflect.Value) error {
-	s := codec.Rescan(raw)
-	defer s.Release()
-	return n.decode(s, v)
+	return walk(raw, func(s *pass) error {
+		v.SetZero()
+		return n.decode(s, v)
+	})
 }
 
-func (n *node) decode(s *codec.Scanner, v reflect.Value) error {
+func (n *node) decode(s *pass, v reflect.Value) error {
 	kind := s.Kind()
 	if kind == 'n' && (n.lax || n.jsonType == "" && v.Kind() == reflect.Pointer) {
 		_, err := s.Value()
@@ -37,7 +37,8 @@ func (n *node) decode(s *codec.Scanner, v reflect.Value) error {
 	case n.shape == list:
 		return n.decodeList(s, v)
 	case n.shape == anything && n.rule == nil:
-		return decodeAny(s, v)
+		value, err := readValue(s.Scanner)
+		return setAny(v, value, err)
 	}
 	raw, err := s.Value()
 	if err != nil {
@@ -47,9 +48,9 @@ func (n *node) decode(s *codec.Scanner, v reflect.Value) error {
 		return err
 	}
 	if n.shape == scalar && kind == '"' && n.rule.passed == nil {
-		return n.checkValue(v.String()) // which spares unquoting it again
+		return s.checkValue(n, v.String()) // which spares unquoting it again
 	}
-	return n.check(raw)
+	return s.check(n, raw)
 }
 
 // allocate follows pointers, and fills in those that are nil.
@@ -70,8 +71,7 @@ func fieldOf(v reflect.Value, index []int) reflect.Value {
 	return v
 }
 
-func decodeAny(s *codec.Scanner, v reflect.Value) error {
-	value, err := readValue(s)
+func setAny(v reflect.Value, value any, err error) error {
 	if value != nil {
 		v.Set(reflect.ValueOf(plain(value)))
 	}
@@ -84,9 +84,8 @@ func (n *node) store(raw []byte, v reflect.Value) error {
 	case scalar:
 		return n.storeScalar(raw, v)
 	case anything:
-		s := codec.Rescan(raw)
-		defer s.Release()
-		return decodeAny(s, v)
+		value, err := readText(raw)
+		return setAny(v, value, err)
 	case supplied:
 		raw, _, err := n.rule.whole.conform(raw, input)
 		if err != nil {
@@ -95,9 +94,7 @@ func (n *node) store(raw []byte, v reflect.Value) error {
 		return n.inner.decodeText(raw, v)
 	case quoted:
 		text, _ := codec.String(raw)
-		s := codec.Scan([]byte(text), 0)
-		defer s.Release()
-		if s.Kind() == 'n' || n.inner.decode(s, v) != nil || s.End() != nil {
+		if inner := []byte(text); checkSyntax(inner) != nil || codec.Kind(inner) == 'n' || n.inner.decodeText(inner, v) != nil {
 			return expected("a string that holds " + n.inner.expected())
 		}
 		return nil
@@ -158,7 +155,7 @@ func integerRange(v reflect.Value) string {
 	return fmt.Sprintf("an integer from 0 to %d", uint64(math.MaxUint64)>>unused)
 }
 
-func (n *node) decodeList(s *codec.Scanner, v reflect.Value) error {
+func (n *node) decodeList(s *pass, v reflect.Value) error {
 	fixed, count := v.Kind() == reflect.Array, 0
 	err := s.Elements(func() error {
 		if count == v.Len() {
@@ -180,13 +177,11 @@ func (n *node) decodeList(s *codec.Scanner, v reflect.Value) error {
 		return expected(n.expected())
 	case count == 0 && !fixed:
 		v.Set(reflect.MakeSlice(n.goType, 0, 0))
-	case n.bounds != nil:
-		err = n.checkBounds(v)
 	}
-	return cmp.Or(err, n.checkLength(count))
+	return s.checkLength(n, count)
 }
 
-func (n *node) decodeRecord(s *codec.Scanner, v reflect.Value) error {
+func (n *node) decodeRecord(s *pass, v reflect.Value) error {
 	seen := make([]bool, 64) // on the stack
 	if len(n.fields) > len(seen) {
 		seen = make([]bool, len(n.fields))
@@ -234,7 +229,7 @@ func (f *field) applyDefault(parent reflect.Value) error {
 	return nil
 }
 
-func (n *node) decodeEntry(s *codec.Scanner, name []byte, m reflect.Value) error {
+func (n *node) decodeEntry(s *pass, name []byte, m reflect.Value) error {
 	t := m.Type()
 	key, value := reflect.New(t.Key()), reflect.New(t.Elem()).Elem()
 	if text, ok := reflect.TypeAssert[*string](key); ok {

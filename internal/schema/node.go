@@ -19,7 +19,7 @@ type node struct {
 	others   *node // for members that are no field
 	items    *node
 	ref      *node
-	bounds   *rule // on the items, if they are numbers with bounds and no other limit
+	rule     *rule // what is checked apart from the rest
 	planned
 	parsed
 }
@@ -29,12 +29,11 @@ type planned struct {
 	shape   shape
 	goType  reflect.Type
 	pointer bool
-	inner   *node // receives a quoted or a supplied value
-	rest    []int // the embedded map that takes the other members
-	closed  bool  // other members are refused
-	lax     bool  // null is the zero value
-	limited bool  // a tag demands more than the Go type proves
-	rule    *rule
+	inner   *node  // receives a quoted or a supplied value
+	rest    []int  // the embedded map that takes the other members
+	closed  bool   // other members are refused
+	lax     bool   // null is the zero value
+	limited bool   // a tag demands more than the Go type proves
 	defName string // under $defs, for a type that contains itself
 }
 
@@ -46,6 +45,7 @@ type parsed struct {
 	id      string // its own $id
 	edges   []edge
 	certain bool   // it holds for its part of every value, and for no other
+	bounded bool   // it or a node below it has a rule
 	tuple   int    // how many items have a schema of their own
 	weight  int    // the steps that its own keywords cost
 	applied int    // how many nodes apply to one value through it; -1 while counting

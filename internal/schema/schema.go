@@ -129,9 +129,7 @@ func (t *Type[T]) Decode(raw []byte, v *T) error {
 		*message = bytes.Clone(raw)
 		return nil
 	}
-	target := reflect.ValueOf(v).Elem()
-	target.SetZero()
-	return t.plan.root.decodeText(raw, target)
+	return t.plan.root.decodeText(raw, reflect.ValueOf(v).Elem())
 }
 
 // Encode returns v as JSON that fits the schema, in memory that the caller owns.

@@ -51,11 +51,12 @@ func workloads(t testing.TB) []workload {
 	const search = `{"name":"locks","n":20,"filter":{"field":"kind","op":"eq"},"filters":[{"field":"year","op":"lt"}]}`
 	text := func(unit string) string { return `{"v":"` + strings.Repeat(unit, 260_000/len(unit)) + `"}` }
 	numbers := strings.Repeat("0.25,0.5,", 5000) + "1"
+	objects := `{"v":[` + strings.Repeat(`{"name":"a","n":7,"filter":{"field":"kind","op":"eq"}},`, 999) + `{"name":"b"}]}`
 	given := string(inputOf[Args](t, "").Schema())
 	record := Record{7, "A title of ordinary length", 0.5, []string{"one", "two"}}
 	return []workload{
 		decoding[One[string]](t, "echo", "", `{"v":"hello"}`, 1),
-		decoding[Args](t, "search", "", search, 99),
+		decoding[Args](t, "search", "", search, 60),
 		decoding[map[string]any](t, "search-given", given, search, 0),
 		decoding[One[string]](t, "source", "", text(`if a < b {\n\treturn \"é\"\n}`), 2),
 		decoding[One[string]](t, "cjk", "", text("日本語"), 1),
@@ -65,6 +66,8 @@ func workloads(t testing.TB) []workload {
 		decoding[One[[]float64]](t, "numbers", "", `{"v":[`+numbers+`]}`, 30),
 		decoding[Args](t, "numbers-bounded", "", `{"name":"","scores":[`+numbers+`]}`, 99),
 		decoding[Args](t, "numbers-given", given, `{"name":"","scores":[`+numbers+`]}`, 0),
+		decoding[One[[]Args]](t, "objects", "", objects, 0),
+		decoding[map[string]any](t, "objects-given", string(inputOf[One[[]Args]](t, "").Schema()), objects, 0),
 		encoding(t, "records", slices.Repeat([]Record{record}, 20), 2),
 		encoding(t, "records-constrained", slices.Repeat([]Ranked{{Record: record, Kind: "a"}}, 20), 3),
 	}

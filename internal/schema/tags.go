@@ -67,11 +67,6 @@ func (p *planner) applyTags(f *field, given reflect.StructTag) error {
 			}
 		}
 	}
-	for n := f.node; n.items != nil; n = n.items {
-		if c := n.items; c.shape == scalar && !c.pointer && c.onlyBounded() {
-			n.bounds, c.rule = c.rule, nil
-		}
-	}
 	if f.fallback = f.keywords.Get("default"); f.fallback != nil && p.use != output {
 		if err := f.decodeText(f.fallback, reflect.New(f.goType).Elem()); err != nil {
 			return fmt.Errorf("the default: %w", err)

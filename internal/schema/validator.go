@@ -3,7 +3,6 @@ package schema
 import (
 	"bytes"
 	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -31,7 +30,6 @@ type Validator struct {
 	refs     bool
 	defaults bool
 	costly   bool // its work may grow faster than the value
-	bounded  bool // some list's bounds are checked apart
 }
 
 // Compile reads a schema in the dialect 2020-12 or draft-07. It fetches nothing,
@@ -104,16 +102,18 @@ func (v *Validator) prepare(n *node) {
 	v.costly = v.costly || n.weight > stepsPerByte ||
 		slices.ContainsFunc(n.edges, func(e edge) bool { return e.inPlace() || e.reach == matchingMembers || e.reach == allItems })
 
-	// Bounds may be checked apart on a list that is reached by one way only, with no condition.
+	// Bounds may be checked apart on a number that is reached by one way only, with no condition.
 	for _, e := range n.edges {
 		if e.keyword == "properties" || e.keyword == "items" && n.tuple == 0 {
 			e.certain = (n.certain || n == v.root) && !v.refs
 		}
 	}
-	if c := n.items; c != nil && c.certain && c.onlyBounded() {
-		bounds := *c.schema
-		n.bounds, v.bounded = newRule(&bounds), true
-		*c.schema = jsonschema.Schema{ID: bounds.ID, Type: bounds.Type}
+	if n.certain && n.onlyBounded() {
+		n.rule = newRule(new(*s))
+		*s = jsonschema.Schema{ID: s.ID, Type: s.Type}
+		for outer := n; outer != nil; outer = outer.parent {
+			outer.bounded = true
+		}
 	}
 }
 
@@ -154,21 +154,8 @@ func (v *Validator) validate(raw []byte) (any, error) {
 	if err := v.rule.validate(value); err != nil {
 		return nil, v.explain(err, value, maxBranches)
 	}
-	if v.bounded {
-		err = v.root.checkLists(value)
+	if v.root.bounded {
+		err = walk(nil, func(p *pass) error { return p.checkParsed(v.root, value) })
 	}
 	return value, err
-}
-
-// checkLists applies the bounds that were taken out of the schema.
-func (n *node) checkLists(value any) (err error) {
-	if items, ok := value.(array); ok && n.bounds != nil {
-		return n.checkBounds(reflect.ValueOf(items))
-	}
-	for i := 0; err == nil && i < len(n.edges); i++ {
-		if e := &n.edges[i]; e.certain {
-			err = n.follow(e, value, e.checkLists)
-		}
-	}
-	return err
 }
