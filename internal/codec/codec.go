@@ -14,19 +14,20 @@ import (
 
 // Options keeps JSON v2's exact names and refusal of duplicates, and restores
 // what users of encoding/json expect of their own types.
-var Options = json.JoinOptions(
+var Options = json.JoinOptions(base, numbers)
+
+var base = json.JoinOptions(
 	jsontext.AllowInvalidUTF8(true), // becomes U+FFFD
 	json.Deterministic(true),
 	jsonv1.OmitEmptyWithLegacySemantics(true),
 	jsonv1.StringifyWithLegacySemantics(true),
 	jsonv1.FormatDurationAsNano(true),
 	jsonv1.FormatByteArrayAsArray(true),
-	numbers,
 )
 
 // Marshal encodes v into memory that the caller owns.
 func Marshal(v any) ([]byte, error) {
-	return json.Marshal(v, Options)
+	return json.Marshal(v, optionsFor(v))
 }
 
 // MustMarshal is Marshal for values whose type always encodes.
@@ -41,9 +42,9 @@ func MustMarshal(v any) []byte {
 // Unmarshal decodes data into the value that v points to. As in JSON Schema,
 // 3.0 and 3e0 are integers.
 func Unmarshal(data []byte, v any, opts ...json.Options) error {
-	all := Options
+	all := optionsFor(v)
 	if len(opts) > 0 {
-		all = json.JoinOptions(Options, json.JoinOptions(opts...))
+		all = json.JoinOptions(all, json.JoinOptions(opts...))
 	}
 	err := json.Unmarshal(data, v, all)
 	if err != nil && wantedInteger(err) {

@@ -3,6 +3,8 @@ package codec
 import (
 	stdjson "encoding/json"
 	"math"
+	"reflect"
+	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -19,6 +21,49 @@ var numbers = json.JoinOptions(
 		return (*jsonv1.Number)(n).UnmarshalJSONFrom(dec)
 	})),
 )
+
+var typeOptions sync.Map // reflect.Type to json.Options; bounded by the program's types
+
+// optionsFor is [Options] without numbers where that changes nothing. While any
+// such hook is set, the JSON library looks up the type of each value that it meets.
+func optionsFor(v any) json.Options {
+	t := reflect.TypeOf(v)
+	options, ok := typeOptions.Load(t)
+	if !ok {
+		if options = base; t != nil && mayHoldNumber(t, map[reflect.Type]bool{}) {
+			options = Options
+		}
+		typeOptions.Store(t, options)
+	}
+	return options.(json.Options)
+}
+
+func mayHoldNumber(t reflect.Type, seen map[reflect.Type]bool) bool {
+	if seen[t] {
+		return false
+	}
+	seen[t] = true
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Array:
+		if mayHoldNumber(t.Elem(), seen) {
+			return true
+		}
+	case reflect.Map:
+		if mayHoldNumber(t.Key(), seen) || mayHoldNumber(t.Elem(), seen) {
+			return true
+		}
+	case reflect.Struct:
+		for f := range t.Fields() {
+			if mayHoldNumber(f.Type, seen) {
+				return true
+			}
+		}
+	}
+	// These two methods may hand any value to the encoder or decoder.
+	p := reflect.PointerTo(t)
+	return t == reflect.TypeFor[stdjson.Number]() || t.Kind() == reflect.Interface ||
+		p.Implements(reflect.TypeFor[json.MarshalerTo]()) || p.Implements(reflect.TypeFor[json.UnmarshalerFrom]())
+}
 
 // Number returns f as a JSON number, if it is finite.
 func Number(f float64) ([]byte, bool) {
