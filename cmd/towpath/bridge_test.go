@@ -199,10 +199,26 @@ func TestBridgeOverHTTPIsGuarded(t *testing.T) {
 	sh := newShell(t, "TOWPATH_BRIDGE_TOKEN=the-bridges-token")
 	way := sh.bridge(true, url, "-H", "X-Api-Key: the-users-key").(*streamablehttp.Transport)
 	sh.fails(exitUnauthorized, "", "tools", way.URL)
-	way.Header = http.Header{"Authorization": {"Bearer the-bridges-token"}, "Idempotency-Key": {"the-hosts-key"}}
+	way.Header = http.Header{"Authorization": {"Bearer the-bridges-token"}}
 	seen := text(t, host(t, way, ""), "meta")
 	assert.Contains(t, seen, `"key":"the-users-key"`)
 	assert.Contains(t, seen, `"bearer":""`, "the host's token stops at the bridge")
+
+	way = sh.bridge(true, sh.notes()).(*streamablehttp.Transport)
+	const call = `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"add-note","arguments":{"text":"once"},` +
+		`"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{}}}}`
+	for range 2 {
+		req, err := http.NewRequest(http.MethodPost, way.URL, strings.NewReader(call))
+		require.NoError(t, err)
+		req.Header = http.Header{
+			"Authorization": {"Bearer the-bridges-token"}, "Idempotency-Key": {"the-hosts-key"},
+			"Mcp-Protocol-Version": {"2026-07-28"}, "Mcp-Method": {"tools/call"}, "Mcp-Name": {"add-note"},
+		}
+		res, err := http.DefaultClient.Do(req)
+		require.NoError(t, err)
+		res.Body.Close()
+	}
+	assert.Equal(t, "once\n", sh.ok("read", way.URL, "notes://all", "-H", "Authorization: Bearer the-bridges-token"))
 }
 
 func TestBridgeTellsWhyThereIsNoAnswer(t *testing.T) {

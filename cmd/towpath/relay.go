@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -91,10 +92,14 @@ var cacheable = []string{
 
 func (r *relay) Handle(ctx context.Context, req *transport.Request, n transport.Notifier) (res transport.Result, err error) {
 	c, err := r.upstream(ctx, &req.Meta)
-	if err != nil && ctx.Err() == nil {
-		return res, r.failure(mcp.CodeUnavailable, connectionError(err))
-	} else if err != nil {
-		return res, err
+	switch {
+	case err == nil:
+	case ctx.Err() != nil:
+		return res, ctx.Err()
+	case is[*net.OpError](err): // the only kind for which the host should try again
+		return res, r.failure(mcp.CodeUnavailable, err)
+	default:
+		return res, r.failure(jsonrpc.CodeInternalError, err)
 	}
 	c = c.Using(client.CallOptions{IdempotencyKey: req.Header.Get("Idempotency-Key")})
 	if req = forwarded(req); c.Revision() != mcp.Latest && mayAsk(req.Method) {
