@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"sync"
 
 	"github.com/towpath-mcp/towpath/mcp"
@@ -54,11 +55,11 @@ func (b *Inbox) Put(n transport.Notification) {
 	default:
 		b.queue = append(b.queue, n)
 		b.bytes += entryBytes + len(n.Method)
-		for _, m := range append(n.Params[:len(n.Params):len(n.Params)], n.Meta...) {
+		for _, m := range slices.Concat(n.Params, n.Meta) {
 			b.bytes += len(m.Name) + len(m.Value)
 		}
 	}
-	Signal(b.wake)
+	b.signal()
 }
 
 // Finish sets the outcome, unless there is one. Later notifications are dropped.
@@ -68,7 +69,14 @@ func (b *Inbox) Finish(result transport.Result, err error) {
 		b.done, b.result, b.err = true, result, err
 	}
 	b.mu.Unlock()
-	Signal(b.wake)
+	b.signal()
+}
+
+func (b *Inbox) signal() {
+	select {
+	case b.wake <- struct{}{}:
+	default:
+	}
 }
 
 // Wait gives the notifications to n, and then returns the outcome.

@@ -25,14 +25,6 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	return ctx.Err()
 }
 
-// Signal wakes whoever waits for c, which has room for one, now or next.
-func Signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // Backoff returns how long to wait after so many failures in a row: nothing,
 // then up to 100 ms, doubling up to 5 s.
 func Backoff(failures int) time.Duration {

@@ -77,6 +77,7 @@ func (e *Endpoint) newTransport() *http.Transport {
 		HTTP2:               &http.HTTP2Config{SendPingTimeout: 30 * time.Second},
 		TLSHandshakeTimeout: 10 * time.Second,
 		MaxIdleConnsPerHost: maxIdleConns,
+		ReadBufferSize:      16 << 10, // most replies in one read
 		IdleConnTimeout:     90 * time.Second,
 	}
 }

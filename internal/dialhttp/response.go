@@ -15,12 +15,8 @@ import (
 	"github.com/towpath-mcp/towpath/jsonrpc"
 )
 
-const (
-	// lingerTime is how long the end of a body is worth waiting for, to use its connection again.
-	lingerTime = 25 * time.Millisecond
-	// trustedLength is the most that is allocated on the word of a Content-Length.
-	trustedLength = 4 << 20
-)
+// lingerTime is how long the end of a body is worth waiting for, to use its connection again.
+const lingerTime = 25 * time.Millisecond
 
 var errNoResponse = fmt.Errorf("%w: it ended without one", dial.ErrBadAnswer)
 
@@ -136,17 +132,7 @@ func (x *Exchange) Events() *sse.Reader {
 
 // body reads the whole body into a slice of its size.
 func (x *Exchange) body() ([]byte, error) {
-	length, limit := x.Response.ContentLength, int64(x.endpoint.Format.Limit())
-	if length > limit {
-		return nil, &lines.TooLongError{Max: int(limit)}
-	}
-	if 0 < length && length <= trustedLength {
-		data := make([]byte, length)
-		if _, err := io.ReadFull(x.Response.Body, data); err != nil {
-			return nil, x.unlessEnded(dial.Lost(err))
-		}
-		return data, nil
-	}
+	limit := int64(x.endpoint.Format.Limit())
 	pooled := codec.NewBuffer()
 	defer pooled.Release()
 	buf := bytes.NewBuffer(pooled.B)
