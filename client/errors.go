@@ -50,8 +50,9 @@ func (e *OutcomeUnknownError) Error() string {
 	return fmt.Sprintf("the outcome of %s is unknown: %v", strings.TrimSpace(e.Method+" "+e.Name), e.Err)
 }
 
-// Unwrap returns the cause.
-func (e *OutcomeUnknownError) Unwrap() error { return e.Err }
+// Unwrap returns the cause, and [transport.ErrLost]. By that a server knows that
+// a handler which fails with e may have acted.
+func (e *OutcomeUnknownError) Unwrap() []error { return []error{e.Err, transport.ErrLost} }
 
 func outcomeUnknown(req *transport.Request, cause error) error {
 	key, _ := req.Meta.Extra.Text(mcp.MetaIdempotencyKey)

@@ -77,6 +77,7 @@ func TestWhichToolCallsAreSentAgain(t *testing.T) {
 			if ok {
 				assert.Equal(t, key, unknown.IdempotencyKey)
 				assert.ErrorContains(t, err, "the outcome of tools/call t is unknown")
+				assert.ErrorIs(t, err, lost)
 				assert.NotErrorIs(t, err, notSent)
 				assert.NotErrorIs(t, err, busy)
 			}

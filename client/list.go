@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -63,12 +64,8 @@ func List[T any](ctx context.Context, c *Client, method, member string, id func(
 	return func(yield func(T, error) bool) {
 		earlier := map[uint64]bool{} // pages overlap if the list changes, or starts over
 		for page, err := range c.pages(ctx, method) {
-			var entries []T
-			if err == nil {
-				entries, err = decodeEntries(page.Get(member), func(entry *T, why error) { c.skip(ctx, method, id(entry), why) })
-				err = invalidResult(method, err)
-			}
-			if err != nil {
+			entries, malformed := decodeEntries(page.Get(member), func(entry *T, why error) { c.skip(ctx, method, id(entry), why) })
+			if err = cmp.Or(err, invalidResult(method, malformed)); err != nil {
 				yield(*new(T), err)
 				return
 			}
