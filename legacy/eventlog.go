@@ -174,7 +174,7 @@ func (c *callStream) Write(entry []byte) (int, error) {
 	if !c.logged.Load() {
 		c.at.stream = ""
 	}
-	_ = c.reply.Event(c, func(dst []byte) []byte { // a client that is gone may resume
+	_ = c.reply.EventNow(c, func(dst []byte) []byte { // a client that is gone may resume
 		if events := appendEvents(dst, entry, c.at); len(events) > len(dst) {
 			return events
 		}
@@ -260,7 +260,7 @@ func (s *Server) resume(ctx context.Context, r *edge.Reply, sess *session, at ev
 		} else if first {
 			sess.prime(ctx, r, last)
 		}
-		if r.Event(ctx, func(dst []byte) []byte { return append(dst, events...) }) != nil || ended {
+		if r.EventNow(ctx, func(dst []byte) []byte { return append(dst, events...) }) != nil || ended {
 			return nil
 		}
 		select {

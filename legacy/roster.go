@@ -57,8 +57,8 @@ func callName(id jsonrpc.ID) string {
 
 // join returns a context that ends with the session, or false if the name is taken.
 func (r *roster) join(ctx context.Context, key, name string, m *member) (_ context.Context, leave func(), ok bool) {
-	if key == "" {
-		return ctx, func() {}, true
+	if key == "" { // calls with no session have nothing to do with each other
+		name = rand.Text()
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -128,7 +128,7 @@ func (r *roster) send(ctx context.Context, sig signal) error {
 func (r *roster) receive(m state.Message) {
 	var sig signal
 	if m.Gap {
-		r.wakeAll()
+		r.each((*member).wake)
 	} else if codec.Unmarshal(m.Data, &sig) == nil && sig.From != r.name {
 		r.deliver(sig)
 	}
@@ -156,12 +156,12 @@ func (r *roster) deliver(sig signal) bool {
 
 var errSessionEnded = jsonrpc.Errorf(jsonrpc.CodeInternalError, "the session has ended")
 
-func (r *roster) wakeAll() {
+func (r *roster) each(f func(*member)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, members := range r.sessions {
 		for _, m := range members {
-			m.wake()
+			f(m)
 		}
 	}
 }

@@ -47,8 +47,15 @@ func NewServer(e *edge.Server, tracker *edge.Tracker, opts Options) *Server {
 	}
 }
 
-// Close ends the subscription to other replicas. A later request renews it.
-func (s *Server) Close() { s.roster.replaceSubscription(nil) }
+// Shutdown waits for the tracker, and cancels what is left if ctx ends first.
+func (s *Server) Shutdown(ctx context.Context) error {
+	defer s.roster.replaceSubscription(nil)
+	err := s.tracker.Shutdown(ctx)
+	if err != nil {
+		s.roster.each(func(m *member) { m.cancel(jsonrpc.Errorf(jsonrpc.CodeInternalError, "%v", transport.ErrShutdown)) })
+	}
+	return err
+}
 
 // A sendFunc takes a notification or a request to the client.
 type sendFunc func(context.Context, *jsonrpc.Message) error

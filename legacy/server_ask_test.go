@@ -72,9 +72,9 @@ func TestServingEndsQuestionsWithNoAnswer(t *testing.T) {
 		p.call("1", "roots", `{}`)
 		question = p.one()
 		p.site.connect(p.servingMode, "eve", servingCaps).answer(question, servingRoots)
-		time.Sleep(10*time.Minute - time.Second)
+		servingSleep(10*time.Minute - time.Second)
 		assert.Empty(t, p.take(), "another session cannot answer")
-		time.Sleep(time.Second)
+		servingSleep(time.Second)
 		assert.Contains(t, p.last().text(), "AnswerTimeout")
 
 		if p.kind == servingStdio {

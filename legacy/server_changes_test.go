@@ -35,7 +35,7 @@ func TestServingTellsOnlySubscribers(t *testing.T) {
 		p.listen()
 		assert.JSONEq(t, `{}`, string(p.subscribe("note://a").Result))
 		p.subscribe("note://a")
-		time.Sleep(25 * time.Hour) // longer than the record is kept without a stream
+		servingSleep(25 * time.Hour) // longer than the record is kept without a stream
 
 		p.site.servers[1].ResourceUpdated("note://a")
 		p.site.servers[1].ResourceUpdated("note://b")
@@ -99,7 +99,7 @@ func TestServingReopensABrokenListen(t *testing.T) {
 		}
 		p.listen()
 		p.subscribe("note://a")
-		time.Sleep(2 * time.Minute)
+		servingSleep(2 * time.Minute)
 		assert.ElementsMatch(t, servingCatchUp, p.heard())
 	})
 }
@@ -112,7 +112,7 @@ func TestServingEndsStreamsAtExpiry(t *testing.T) {
 		streams = append(streams, p.do(http.MethodGet, ""),
 			p.site.peer(servingAll[0], "ann").request("1", "subscriptions/listen", `"notifications":{}`, "X-Life", "1m"))
 		for _, ended := range []bool{false, true} {
-			time.Sleep(59 * time.Second)
+			servingSleep(59 * time.Second)
 			p.take()
 			for _, x := range streams {
 				assert.Equal(t, ended, x.ended)
@@ -138,7 +138,7 @@ func TestServingWhileTheStoreIsDown(t *testing.T) {
 		p.call("3", "sleep", `{"n":1}`)
 
 		store.down.Store(true)
-		time.Sleep(time.Second)
+		servingSleep(time.Second)
 		assert.Equal(t, "slept", p.last().text(), "a call under way does without its log")
 		assert.Equal(t, http.StatusOK, modern.call("1", "echo", `{}`).status)
 		for _, x := range []*servingExchange{p.call("1", "sleep", `{}`), old.call("1", "sleep", `{}`), p.answer(question, servingRoots), p.do(http.MethodGet, "")} {
@@ -185,7 +185,7 @@ func TestServingClosesAStalledStream(t *testing.T) {
 			unread, err := p.site.client.Do(r)
 			require.NoError(t, err)
 			assert.Equal(t, http.StatusServiceUnavailable, p.listen().status)
-			time.Sleep(time.Minute)
+			servingSleep(time.Minute)
 			next := p.listen()
 			assert.Equal(t, http.StatusOK, next.status)
 			next.drop()

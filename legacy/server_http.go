@@ -2,13 +2,13 @@ package legacy
 
 import (
 	"cmp"
-	"context"
 	"crypto/rand"
 	"net/http"
 	"slices"
 
 	"github.com/towpath-mcp/towpath/internal/edge"
 	"github.com/towpath-mcp/towpath/internal/mirror"
+	"github.com/towpath-mcp/towpath/internal/stack"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/transport"
 )
@@ -48,10 +48,8 @@ func (s *Server) ServePost(r *edge.Reply, in *edge.Incoming) error {
 	}
 	// In these revisions a dropped connection cancels nothing.
 	stream := newCallStream(s, sess, r)
-	ctx, cancel := context.WithCancelCause(stream)
-	j, err := s.accept(ctx, sess, in, stream.send)
+	j, err := s.accept(stream, sess, in, stream.send)
 	if j == nil {
-		cancel(nil)
 		if err == nil {
 			r.Empty(http.StatusAccepted)
 		}
@@ -59,7 +57,7 @@ func (s *Server) ServePost(r *edge.Reply, in *edge.Incoming) error {
 	}
 	var o outcome
 	done := make(chan struct{})
-	s.detach(&edge.Task{Heart: stream, Cancel: cancel}, func() {
+	s.detach(&edge.Task{Heart: stream}, func() {
 		defer close(done)
 		o = stream.finish(j(nil))
 	})
@@ -84,7 +82,7 @@ func (s *Server) detach(task *edge.Task, f func()) {
 	s.tracker.Add(task)
 	go func() {
 		defer s.tracker.Remove(task)
-		defer task.Cancel(nil)
+		stack.Grow()
 		f()
 	}()
 }

@@ -34,7 +34,7 @@ func TestServingEchoesAndCancelsEveryID(t *testing.T) {
 			assert.EqualValues(t, i+1, p.site.cancelled.Load(), id)
 			assert.True(t, calls[i].ended || p.kind == servingStdio)
 		}
-		time.Sleep(time.Minute)
+		servingSleep(time.Minute)
 		assert.Empty(t, p.take(), "a cancelled call gets no response")
 	})
 }
@@ -99,7 +99,7 @@ func TestServingRefusesAnIDInFlight(t *testing.T) {
 		p.call("1", "sleep", `{"n":5}`)
 		p.call("1", "echo", `{}`)
 		assert.Equal(t, -32600, p.last().code())
-		time.Sleep(5 * time.Second)
+		servingSleep(5 * time.Second)
 		assert.Equal(t, "slept", p.last().text())
 		p.call("1", "echo", `{"text":"again"}`)
 		assert.Equal(t, "again", p.one().text())
@@ -138,7 +138,7 @@ func TestServingKeepsProgressInOrder(t *testing.T) {
 	modes := []servingMode{servingAll[0], servingAll[1], servingNewest, {servingSSE, mcp.Revision20241105}, {servingStdio, mcp.Revision20250618}}
 	servingEach(t, modes, servingDefaults, func(t *testing.T, p *servingPeer) {
 		p.call("1", "count", `{"n":1000}`)
-		time.Sleep(time.Minute)
+		servingSleep(time.Minute)
 		require.Len(t, p.inbox, 1001)
 		for i, text := range p.inbox[:1000] {
 			require.Contains(t, text, fmt.Sprintf(`"progress":%d,`, i+1))

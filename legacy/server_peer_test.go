@@ -14,6 +14,7 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/stretchr/testify/assert"
@@ -357,4 +358,11 @@ func (p *servingPeer) holdTo(definition string, data []byte) {
 	var value any
 	require.NoError(p.t, json.Unmarshal(data, &value))
 	assert.NoError(p.t, servingSchemas[p.revision].Validate(map[string]any{definition: value}), "%.500s", data)
+}
+
+// servingSleep lets time pass, with everything at rest before and after.
+func servingSleep(d time.Duration) {
+	synctest.Wait()
+	time.Sleep(d)
+	synctest.Wait()
 }

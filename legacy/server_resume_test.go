@@ -26,7 +26,7 @@ func TestServingResumesACall(t *testing.T) {
 		assert.Equal(t, mcp.MethodProgress, p.one().Method)
 		x.drop()
 		last := x.ids[len(x.ids)-1]
-		time.Sleep(5 * time.Minute) // longer than the log is kept without the call
+		servingSleep(5 * time.Minute) // longer than the log is kept without the call
 
 		for _, stranger := range []string{"ann", "eve"} {
 			other := p.site.connect(p.servingMode, stranger, servingCaps)
@@ -36,7 +36,7 @@ func TestServingResumesACall(t *testing.T) {
 		p.take()
 
 		resumed := p.listen("Last-Event-Id", last)
-		time.Sleep(5 * time.Minute)
+		servingSleep(5 * time.Minute)
 		messages := p.take()
 		require.Len(t, messages, 2)
 		assert.Equal(t, "slept", messages[1].text())
@@ -45,7 +45,7 @@ func TestServingResumesACall(t *testing.T) {
 		p.listen("Last-Event-Id", resumed.ids[len(resumed.ids)-2])
 		assert.Equal(t, "slept", p.one().text())
 		assert.Equal(t, http.StatusNoContent, p.listen("Last-Event-Id", resumed.ids[len(resumed.ids)-1]).status)
-		time.Sleep(3 * time.Minute)
+		servingSleep(3 * time.Minute)
 		assert.Equal(t, http.StatusGone, p.listen("Last-Event-Id", last).status)
 	})
 }
@@ -73,7 +73,7 @@ func TestServingReleasesAConnection(t *testing.T) {
 			assert.Regexp(t, `^id: \S+\nretry: 1000\ndata: \n\nretry: 250\n\n$`, x.body)
 			p.listen("Last-Event-Id", x.ids[0])
 		}
-		time.Sleep(time.Second)
+		servingSleep(time.Second)
 		assert.Equal(t, fmt.Sprint(p.servingMode == servingNewest), p.one().text())
 	})
 }
@@ -129,10 +129,10 @@ func TestServingEndsEachCallOnce(t *testing.T) {
 				case s.Action == 8:
 					go site.handlers[s.Target%2].Shutdown(context.Background()) //nolint:errcheck // its context never ends
 				default:
-					time.Sleep(time.Duration(s.Seconds) * time.Second)
+					servingSleep(time.Duration(s.Seconds) * time.Second)
 				}
 			}
-			time.Sleep(time.Minute)
+			servingSleep(time.Minute)
 			responses := map[string]int{}
 			for _, p := range peers {
 				for _, m := range p.take() {

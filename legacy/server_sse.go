@@ -46,9 +46,6 @@ func (s *Server) ServeEvents(r *edge.Reply, messageURL string) error {
 	// Responses have no other way, so a shutdown ends the stream after its calls.
 	ctx, cancel := context.WithCancelCause(r.Request.Context())
 	defer cancel(nil)
-	task := &edge.Task{Cancel: cancel}
-	s.tracker.Add(task)
-	defer s.tracker.Remove(task)
 	var calls atomic.Int64
 	endIfDue := func() {
 		if cause := context.Cause(tracked); cause != nil && (calls.Load() <= 0 || !errors.Is(cause, transport.ErrShutdown)) {
@@ -118,17 +115,13 @@ func (s *Server) ServeMessage(r *edge.Reply, in *edge.Incoming) error {
 		}
 		return s.storeError(detached, s.store.Publish(detached, topic, buf.B))
 	}
-	ctx, cancel := context.WithCancelCause(detached)
-	j, err := s.accept(ctx, sess, in, func(_ context.Context, m *jsonrpc.Message) error { return publish(markMessage, m.Append) })
+	j, err := s.accept(detached, sess, in, func(_ context.Context, m *jsonrpc.Message) error { return publish(markMessage, m.Append) })
 	if j != nil {
-		if err = publish(markStart, nil); err != nil {
+		if err := publish(markStart, nil); err != nil {
 			j(err)
+			return err
 		}
-	}
-	if j == nil || err != nil {
-		cancel(nil)
-	} else {
-		s.detach(&edge.Task{Cancel: cancel}, func() { _ = publish(markEnd, j(nil).body) }) // logged, and the stream sees a gap
+		s.detach(new(edge.Task), func() { _ = publish(markEnd, j(nil).body) }) // logged, and the stream sees a gap
 	}
 	if err == nil {
 		r.Empty(http.StatusAccepted)

@@ -171,10 +171,10 @@ func (h *Handler) Ready(w http.ResponseWriter, _ *http.Request) {
 func (h *Handler) Drain() { h.draining.Store(true) }
 
 // Shutdown ends the listens, refuses new ones, and waits until no call is in
-// flight or ctx ends. Call it after [http.Server.Shutdown], which does not know
-// of old clients' calls that have outlived their connections.
+// flight. Call it after [http.Server.Shutdown], which does not know of old
+// clients' calls that have outlived their connections. If ctx ends first, those
+// are cancelled.
 func (h *Handler) Shutdown(ctx context.Context) error {
 	h.Drain()
-	defer h.legacy.Close()
-	return h.tracker.Shutdown(ctx)
+	return h.legacy.Shutdown(ctx)
 }

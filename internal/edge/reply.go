@@ -36,6 +36,7 @@ type Reply struct {
 
 	w       http.ResponseWriter
 	timeout time.Duration
+	endless bool // see [Tracker.AddStream]
 
 	mu     sync.Mutex
 	events *outbox.Outbox // nil until the stream starts
@@ -54,8 +55,8 @@ func (r *Reply) Init(w http.ResponseWriter, req *http.Request, timeout time.Dura
 // Header returns the response's headers, for use before anything is sent.
 func (r *Reply) Header() http.Header { return r.w.Header() }
 
-// UntilExpiry returns the request's context, cut off when its credential expires.
-func (r *Reply) UntilExpiry() (context.Context, context.CancelCauseFunc) {
+// untilExpiry returns the request's context, cut off when its credential expires.
+func (r *Reply) untilExpiry() (context.Context, context.CancelCauseFunc) {
 	ctx, cancel := context.WithCancelCause(r.Request.Context())
 	p := transport.PrincipalFrom(ctx)
 	if p == nil || p.Expiry.IsZero() {
@@ -92,6 +93,15 @@ func (r *Reply) CheckStream() error {
 // Event sends what frame appends, and starts the stream if need be. It waits,
 // within ctx, while the client is behind. If there can be no stream, it sends nothing.
 func (r *Reply) Event(ctx context.Context, frame func([]byte) []byte) error {
+	return r.event(ctx, frame, false)
+}
+
+// EventNow is Event for a sender with nothing else to do: see [outbox.Outbox.SendNow].
+func (r *Reply) EventNow(ctx context.Context, frame func([]byte) []byte) error {
+	return r.event(ctx, frame, true)
+}
+
+func (r *Reply) event(ctx context.Context, frame func([]byte) []byte, now bool) error {
 	r.mu.Lock()
 	if r.events == nil && !r.closed && r.CheckStream() == nil {
 		r.setStreamHeaders()
@@ -105,19 +115,23 @@ func (r *Reply) Event(ctx context.Context, frame func([]byte) []byte) error {
 	case events == nil:
 		return nil
 	}
-	return events.Send(ctx, func(dst []byte) []byte {
+	unlessClosed := func(dst []byte) []byte {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if r.closed { // the last event may have overtaken this one
 			return dst
 		}
 		return frame(dst)
-	})
+	}
+	if now {
+		return events.SendNow(ctx, unlessClosed)
+	}
+	return events.Send(ctx, unlessClosed)
 }
 
-// Send sends m as an event.
+// Send sends m as an event. On a stream of changes, which come one by one, it does so at once.
 func (r *Reply) Send(ctx context.Context, m *jsonrpc.Message) error {
-	return r.Event(ctx, func(dst []byte) []byte { return sse.AppendMessage(dst, "", m.Append) })
+	return r.event(ctx, func(dst []byte) []byte { return sse.AppendMessage(dst, "", m.Append) }, r.endless)
 }
 
 // Beat sends a comment, unless the client is behind.

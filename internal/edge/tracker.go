@@ -32,12 +32,10 @@ type Tracker struct {
 type Task struct {
 	// Heart, if set, gets the heartbeats. One may still come after Remove.
 	Heart interface{ Beat() }
-	// Cancel, if set, ends the task when a shutdown runs out of time.
-	Cancel context.CancelCauseFunc
 
-	endless bool // a stream, which a shutdown ends at once
-	server  *http.Server
-	ticks   int
+	cancel context.CancelCauseFunc // of a stream, which a shutdown ends at once
+	server *http.Server
+	ticks  int
 }
 
 // Add tracks a call until Remove.
@@ -63,7 +61,7 @@ func (t *Tracker) Remove(task *Task) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	delete(t.tasks, task)
-	if task.endless {
+	if task.cancel != nil {
 		t.streams--
 	}
 	if t.idle != nil && len(t.tasks) == 0 {
@@ -79,8 +77,9 @@ func (t *Tracker) AddStream(r *Reply) (_ context.Context, done func(), _ error) 
 	if err := r.CheckStream(); err != nil {
 		return nil, nil, err
 	}
-	ctx, cancel := r.UntilExpiry()
-	task := &Task{Heart: r, Cancel: cancel, endless: true, server: serverOf(r.Request)}
+	r.endless = true
+	ctx, cancel := r.untilExpiry()
+	task := &Task{Heart: r, cancel: cancel, server: serverOf(r.Request)}
 	if fault := t.addStream(task); fault != nil {
 		cancel(nil)
 		return nil, nil, fault
@@ -112,7 +111,11 @@ func (t *Tracker) endStreamsOf(server *http.Server) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.servers[server] = true
-	t.cancel(func(task *Task) bool { return task.server == server })
+	for task := range t.tasks {
+		if task.server == server {
+			task.cancel(transport.ErrShutdown)
+		}
+	}
 }
 
 func (t *Tracker) tick() {
@@ -137,11 +140,14 @@ func (t *Tracker) EndStreams() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.down = true
-	t.cancel(func(task *Task) bool { return task.endless })
+	for task := range t.tasks {
+		if task.cancel != nil {
+			task.cancel(transport.ErrShutdown)
+		}
+	}
 }
 
-// Shutdown ends the streams, and waits until nothing is in flight. If ctx ends
-// first, it cancels what it can.
+// Shutdown ends the streams, and waits until nothing is in flight or ctx ends.
 func (t *Tracker) Shutdown(ctx context.Context) error {
 	t.EndStreams()
 	t.mu.Lock()
@@ -157,18 +163,7 @@ func (t *Tracker) Shutdown(ctx context.Context) error {
 	case <-idle:
 		return nil
 	case <-ctx.Done():
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.cancel(func(task *Task) bool { return task.Cancel != nil })
 		return ctx.Err()
-	}
-}
-
-func (t *Tracker) cancel(which func(*Task) bool) {
-	for task := range t.tasks {
-		if which(task) {
-			task.Cancel(transport.ErrShutdown)
-		}
 	}
 }
 

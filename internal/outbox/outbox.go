@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
+	"github.com/towpath-mcp/towpath/internal/stack"
 )
 
 // DefaultLimit is how many bytes may wait before senders do.
@@ -46,27 +47,47 @@ func New(w io.Writer, limit int, failed func(error)) *Outbox {
 // Send queues the bytes that frame appends to its argument, which it must not
 // keep. ctx bounds only the wait for room. After an error, frame was not called.
 func (o *Outbox) Send(ctx context.Context, frame func(dst []byte) []byte) error {
+	idle, err := o.enqueue(ctx, frame)
+	if idle {
+		go func() {
+			stack.Grow()
+			runtime.Gosched() // senders that are ready to run join this write
+			o.drain()
+		}()
+	}
+	return err
+}
+
+// SendNow is Send for a frame that is likely to be alone. If no write is under
+// way the caller makes it, however long that takes.
+func (o *Outbox) SendNow(ctx context.Context, frame func(dst []byte) []byte) error {
+	idle, err := o.enqueue(ctx, frame)
+	if idle {
+		o.drain()
+	}
+	return err
+}
+
+// enqueue reports whether the caller must see to the draining.
+func (o *Outbox) enqueue(ctx context.Context, frame func(dst []byte) []byte) (idle bool, _ error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for !o.closed && o.full() {
 		if err := o.wait(ctx); err != nil {
-			return err
+			return false, err
 		}
 	}
 	switch {
 	case o.err != nil:
-		return o.err
+		return false, o.err
 	case o.closed:
-		return ErrClosed
+		return false, ErrClosed
 	case o.queue == nil:
 		o.queue = codec.NewBuffer()
 	}
 	o.queue.B = frame(o.queue.B)
-	if !o.writing {
-		o.writing = true
-		go o.drain()
-	}
-	return nil
+	idle, o.writing = !o.writing, true
+	return idle, nil
 }
 
 // Full reports whether Send would wait.
@@ -103,7 +124,6 @@ func (o *Outbox) Close(ctx context.Context) error {
 
 func (o *Outbox) drain() {
 	for {
-		runtime.Gosched() // senders that are ready to run join this write
 		o.mu.Lock()
 		batch := o.queue
 		o.queue = nil
@@ -119,6 +139,7 @@ func (o *Outbox) drain() {
 		if o.rest() {
 			return
 		}
+		runtime.Gosched()
 	}
 }
 
