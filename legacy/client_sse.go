@@ -51,6 +51,7 @@ func DialSSE(ctx context.Context, e *dialhttp.Endpoint, self transport.Peer) (tr
 type sseWire struct {
 	endpoint *dialhttp.Endpoint
 	stream   *dialhttp.Exchange
+	hangUp   context.CancelFunc
 	messages *url.URL
 	mux      *dial.Mux
 	done     chan struct{} // closed when read returns
@@ -58,8 +59,9 @@ type sseWire struct {
 
 // open reads the stream up to its endpoint event.
 func (w *sseWire) open(ctx context.Context) (events *sse.Reader, err error) {
-	w.stream = w.endpoint.Start(context.WithoutCancel(ctx), http.MethodGet, nil)
-	defer context.AfterFunc(ctx, w.stream.Interrupt)()
+	streaming, hangUp := context.WithCancel(context.WithoutCancel(ctx))
+	w.stream, w.hangUp = w.endpoint.Start(streaming, http.MethodGet, nil), hangUp
+	defer context.AfterFunc(ctx, w.hangUp)()
 	if err = w.stream.Do(); err == nil {
 		events = w.stream.Events()
 		if err = w.readEndpoint(events); err == nil {
@@ -77,22 +79,18 @@ func (w *sseWire) readEndpoint(events *sse.Reader) (err error) {
 	if !w.stream.IsStream() {
 		return fmt.Errorf("%w; is the URL right?", errNotAStream)
 	}
-	defer time.AfterFunc(endpointTimeout, w.stream.Interrupt).Stop()
+	defer time.AfterFunc(endpointTimeout, w.hangUp).Stop()
 	kind, data, err := events.Next()
 	if err != nil || kind != "endpoint" {
 		return errNoEndpoint
 	}
 	base := w.stream.Request.URL
-	if redirected := w.stream.Response.Request; redirected != nil {
-		base = redirected.URL
-	}
 	if w.messages, err = base.Parse(strings.TrimSpace(string(data))); err != nil {
 		return errors.New(`the server's "endpoint" event is not a URL`)
 	}
 	if !dialhttp.SameOrigin(w.messages, base) {
 		return fmt.Errorf(`the server's "endpoint" event leads to another origin, %.200q`, w.messages.Scheme+"://"+w.messages.Host)
 	}
-	w.messages.User = base.User
 	return nil
 }
 
@@ -122,6 +120,6 @@ func (w *sseWire) Send(ctx context.Context, m jsonrpc.Message) error {
 }
 
 func (w *sseWire) Close(bool) {
-	w.stream.Interrupt()
+	w.hangUp()
 	<-w.done
 }

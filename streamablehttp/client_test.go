@@ -250,6 +250,33 @@ func TestClientNegotiationStops(t *testing.T) {
 	}
 }
 
+func TestClientKeepsTheUsersCredentialsAndRedirectPolicy(t *testing.T) {
+	url := dialServe(t, dialScript(func(d dialReply) {
+		user, password, _ := d.r.BasicAuth()
+		assert.Equal(t, "me:pw", user+":"+password)
+		if d.r.URL.Path == "/old" {
+			http.Redirect(d, d.r, "http://"+d.r.Host+"/new", http.StatusTemporaryRedirect)
+		} else {
+			d.result(dialDiscovered)
+		}
+	}))
+	tr := &streamablehttp.Transport{URL: strings.Replace(url, "//", "//me:pw@", 1) + "/old"}
+	dialConnect(t, tr)
+	tr.HTTPClient = &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return errors.New("no") }}
+	_, err := tr.Connect(t.Context(), transport.Peer{})
+	assert.ErrorContains(t, err, "HTTP 307")
+}
+
+func TestClientDoesNotWaitForAStreamToEnd(t *testing.T) {
+	url := dialServe(t, dialModern(func(d dialReply) {
+		d.stream(`data: {"jsonrpc":"2.0","id":ID,"result":{}}` + "\n\n")
+		<-d.r.Context().Done()
+	}))
+	for _, own := range []*http.Client{nil, {}} {
+		assert.NoError(t, dialCall(t.Context(), dialConnect(t, &streamablehttp.Transport{URL: url, HTTPClient: own}), "x"))
+	}
+}
+
 func TestClientRefusesBadSettings(t *testing.T) {
 	url := dialServe(t, dialModern(nil))
 	for text, tr := range map[string]*streamablehttp.Transport{

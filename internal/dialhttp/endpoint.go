@@ -30,9 +30,10 @@ type Endpoint struct {
 	Format *dial.Format
 	Log    *slog.Logger
 
-	template http.Request // what every request starts as
-	client   http.Client
-	own      *http.Transport // nil if the user brought a client
+	template http.Request                                        // what every request starts as
+	send     func(*http.Request) (*http.Response, error)         // follows no redirect
+	allow    func(next *http.Request, via []*http.Request) error // the user's policy on redirects, if any
+	own      *http.Transport                                     // nil if the user brought a client
 	open     context.Context
 	close    context.CancelFunc
 }
@@ -54,17 +55,22 @@ func New(rawURL string, header http.Header, client *http.Client, format *dial.Fo
 		key := headerKey(name)
 		req.Header[key] = append(req.Header[key], values...)
 	}
+	if user := req.URL.User; user != nil && req.Header["Authorization"] == nil {
+		password, _ := user.Password()
+		req.SetBasicAuth(user.Username(), password)
+	}
 	req.Host = cmp.Or(req.Header.Get("Host"), req.Host)
 	req.Header = req.Header.Clone() // leaves the values no spare capacity
 
 	e := &Endpoint{Format: format, Log: cmp.Or(log, slog.Default()), template: *req}
 	if client != nil {
-		e.client = *client
+		users := *client
+		users.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+		e.send, e.allow = users.Do, client.CheckRedirect
 	} else {
 		e.own = e.newTransport()
-		e.client.Transport = sendOnce{e.own}
+		e.send = e.sendOnce
 	}
-	e.client.CheckRedirect = redirectPolicy(e.client.CheckRedirect)
 	e.open, e.close = context.WithCancel(context.Background())
 	return e, nil
 }
@@ -85,6 +91,9 @@ func (e *Endpoint) newTransport() *http.Transport {
 // dial returns a connection that ends with e. CloseIdleConnections would miss
 // one whose HTTP/2 streams are still winding down.
 func (e *Endpoint) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(e.open, cancel)()
 	conn, err := (&net.Dialer{Timeout: 30 * time.Second}).DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
@@ -105,16 +114,14 @@ func (c *ownedConn) Close() error {
 // sendOnce keeps net/http from sending a request again when an HTTP/2 server
 // resets it as a protocol error, by which time it may have run. Without GetBody
 // net/http says why it would have, and so the safe reasons can be told apart.
-type sendOnce struct{ *http.Transport }
-
-func (t sendOnce) RoundTrip(req *http.Request) (*http.Response, error) {
+func (e *Endpoint) sendOnce(req *http.Request) (*http.Response, error) {
 	if req.GetBody == nil || req.URL.Scheme != "https" {
-		return t.Transport.RoundTrip(req)
+		return e.own.RoundTrip(req)
 	}
 	for body, refusals := req.Body, 0; ; refusals++ {
 		once := *req
 		once.Body, once.GetBody = body, nil
-		resp, err := t.Transport.RoundTrip(&once)
+		resp, err := e.own.RoundTrip(&once)
 		if err == nil || !says(err, "REFUSED_STREAM", "graceful shutdown GOAWAY") {
 			return resp, err
 		}
@@ -134,31 +141,32 @@ func headerKey(name string) string {
 	return key
 }
 
-// redirectPolicy follows only redirects that keep the origin and the method,
-// and that the user's own policy, if any, allows.
-func redirectPolicy(users func(*http.Request, []*http.Request) error) func(*http.Request, []*http.Request) error {
-	return func(next *http.Request, via []*http.Request) (err error) {
-		first := via[0]
-		if len(via) > maxRedirects || !SameOrigin(next.URL, first.URL) {
-			return http.ErrUseLastResponse
-		}
-		if next.Method != first.Method {
-			// Routers add or drop a final slash with a 301, before anything has run.
-			if next.Response.StatusCode != http.StatusMovedPermanently ||
-				strings.TrimSuffix(next.URL.Path, "/") != strings.TrimSuffix(via[len(via)-1].URL.Path, "/") {
-				return http.ErrUseLastResponse
-			}
-			next.Method = first.Method
-		}
-		if next.Body == nil && first.GetBody != nil {
-			next.Header["Content-Type"], next.ContentLength, next.GetBody = jsonType, first.ContentLength, first.GetBody
-			next.Body, err = first.GetBody()
-		}
-		if users != nil && err == nil {
-			return users(next, via)
-		}
-		return err
+// redirect returns the request that follows resp, the answer to the last of via,
+// or nil. It keeps the origin and the method.
+func (e *Endpoint) redirect(resp *http.Response, via []*http.Request) *http.Request {
+	last := via[len(via)-1]
+	location := resp.Header.Get("Location")
+	target, err := last.URL.Parse(location)
+	if err != nil || location == "" || len(via) > maxRedirects || !SameOrigin(target, last.URL) {
+		return nil
 	}
+	switch status := resp.StatusCode; {
+	case status == http.StatusTemporaryRedirect || status == http.StatusPermanentRedirect:
+	case last.Method == http.MethodGet && http.StatusMovedPermanently <= status && status <= http.StatusSeeOther:
+	// Routers add or drop a final slash with a 301, before anything has run.
+	case status == http.StatusMovedPermanently && strings.TrimSuffix(target.Path, "/") == strings.TrimSuffix(last.URL.Path, "/"):
+	default:
+		return nil
+	}
+	next := last.Clone(last.Context())
+	next.Header["Cookie"] = e.template.Header["Cookie"] // without those of a jar, which adds them anew
+	if next.URL, next.Response = target, resp; next.GetBody != nil {
+		next.Body, err = next.GetBody()
+	}
+	if err != nil || e.allow != nil && e.allow(next, via) != nil {
+		return nil
+	}
+	return next
 }
 
 // SameOrigin reports whether two URLs have the same scheme, host and port.

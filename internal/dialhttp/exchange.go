@@ -33,15 +33,13 @@ var errResend = errors.New("the connection broke off a request that may have run
 
 // An Exchange is one request and its response.
 type Exchange struct {
-	// Request may be changed until Do.
+	// Request may be changed until Do, which leaves the one that was answered.
 	Request  *http.Request
 	Response *http.Response
-	// Interrupt makes Do and reads fail. It may be called from any goroutine.
-	Interrupt func()
 
 	endpoint *Endpoint
 	caller   context.Context
-	detach   func() bool
+	cancel   func() // nil with our own transport, whose connections end with the Endpoint
 	// How far net/http has come: it has sought a connection, has had one, and has heard nothing on it yet.
 	dialed, connected, unanswered atomic.Bool
 }
@@ -49,8 +47,12 @@ type Exchange struct {
 // Start prepares a request with no body. extra may be nil. The Exchange must be closed.
 func (e *Endpoint) Start(ctx context.Context, method string, extra http.Header) *Exchange {
 	x := &Exchange{endpoint: e, caller: ctx}
-	ctx, x.Interrupt = context.WithCancel(ctx)
-	x.detach = context.AfterFunc(e.open, x.Interrupt)
+	if e.own == nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithCancel(ctx)
+		detach := context.AfterFunc(e.open, cancel)
+		x.cancel = func() { detach(); cancel() }
+	}
 	x.Request = e.template.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GetConn:              func(string) { x.dialed.Store(true) },
 		GotConn:              func(httptrace.GotConnInfo) { x.connected.Store(true); x.unanswered.Store(true) },
@@ -91,14 +93,22 @@ func (x *Exchange) Do() (err error) {
 	if x.endpoint.open.Err() != nil {
 		return transport.ErrClosed
 	}
-	if x.Response, err = x.endpoint.client.Do(x.Request); err != nil { //nolint:bodyclose // Close does
-		x.Response = nil
-		return x.unlessEnded(x.classify(err))
+	for via := []*http.Request(nil); ; {
+		if x.Response, err = x.endpoint.send(x.Request); err != nil { //nolint:bodyclose // Close does
+			x.Response = nil
+			return x.unlessEnded(x.classify(err))
+		}
+		if x.Response.StatusCode/100 == 2 {
+			return nil
+		}
+		via = append(via, x.Request)
+		next := x.endpoint.redirect(x.Response, via)
+		if next == nil {
+			return x.statusError()
+		}
+		x.Response.Body.Close()
+		x.Request = next
 	}
-	if x.Response.StatusCode/100 != 2 {
-		return x.statusError()
-	}
-	return nil
 }
 
 // classify marks an error of http.Client.Do by whether the request can have run.
@@ -137,11 +147,12 @@ func (x *Exchange) unlessEnded(err error) error {
 // Close ends the exchange. If the response was not read to its end, that closes
 // the connection, which a modern server takes as a cancellation.
 func (x *Exchange) Close() {
+	if x.cancel != nil {
+		x.cancel()
+	}
 	if x.Response != nil {
 		x.Response.Body.Close()
 	}
-	x.detach()
-	x.Interrupt()
 }
 
 // Send is Do, through the function do, for a request that awaits no message. It closes x.

@@ -155,7 +155,11 @@ func (x *Exchange) drain() {
 
 // readBriefly returns as much of a short body as comes within limit.
 func (x *Exchange) readBriefly(limit time.Duration) []byte {
-	defer time.AfterFunc(limit, x.Interrupt).Stop()
+	interrupt := x.cancel // a user's body need not allow Close during Read
+	if interrupt == nil {
+		interrupt = x.Close
+	}
+	defer time.AfterFunc(limit, interrupt).Stop()
 	data, _ := io.ReadAll(io.LimitReader(x.Response.Body, maxErrorBody)) // what came is of use even so
 	return data
 }
