@@ -66,11 +66,12 @@ func (s *Server) ServePost(r *edge.Reply, in *edge.Incoming) error {
 	case <-r.Request.Context().Done():
 	case <-stream.released:
 	case <-done:
-		if o.body != nil {
+		switch {
+		case o.body != nil:
 			r.Finish(o.body, o.cause)
-		} else if in.IsRequest() && stream.unfit == nil {
+		case in.IsRequest() && stream.unfit == nil:
 			r.Beat() // a cancelled call gets a stream with no response
-		} else {
+		default:
 			r.Empty(http.StatusAccepted)
 		}
 	}

@@ -55,14 +55,15 @@ func (s *Server) ServeEvents(r *edge.Reply, messageURL string) error {
 	context.AfterFunc(tracked, endIfDue)
 
 	stop, err := s.store.Subscribe(ctx, messageTopic(sess), func(m state.Message) {
-		// Closing the stream is the only way to tell the client that it has missed something.
-		if len(m.Data) == 0 || (len(m.Data) > 1 && r.Event(edge.NoWait, func(dst []byte) []byte {
+		event := func(dst []byte) []byte {
 			return sse.AppendMessage(dst, "", func(dst []byte) []byte { return append(dst, m.Data[1:]...) })
-		}) != nil) {
-			cancel(nil)
-		} else if m.Data[0] == markStart {
+		}
+		switch {
+		case len(m.Data) == 0, len(m.Data) > 1 && r.Event(edge.NoWait, event) != nil:
+			cancel(nil) // the only way to tell the client that it has missed something
+		case m.Data[0] == markStart:
 			calls.Add(1)
-		} else if m.Data[0] == markEnd {
+		case m.Data[0] == markEnd:
 			calls.Add(-1)
 			endIfDue()
 		}

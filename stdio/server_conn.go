@@ -58,13 +58,14 @@ func (c *serverConn) read(r io.Reader) error {
 	for src := lines.NewReader(r, c.opts.MaxMessageBytes); ; {
 		var in edge.Incoming
 		line, err := src.Next()
-		if long, ok := errors.AsType[*lines.TooLongError](err); ok {
-			in.Message, in.Fault = long.Salvage(), jsonrpc.Errorf(jsonrpc.CodeInvalidRequest, "%v", long)
-		} else if errors.Is(err, io.EOF) || c.alive.Err() != nil {
+		switch long, tooLong := errors.AsType[*lines.TooLongError](err); {
+		case errors.Is(err, io.EOF), c.alive.Err() != nil:
 			return nil
-		} else if err != nil {
+		case tooLong:
+			in.Message, in.Fault = long.Salvage(), jsonrpc.Errorf(jsonrpc.CodeInvalidRequest, "%v", long)
+		case err != nil:
 			return fmt.Errorf("reading: %w", err)
-		} else {
+		default:
 			in = edge.Parse(line, c.opts.MaxDepth)
 		}
 		if fault := c.dispatch(&in); fault != nil {
