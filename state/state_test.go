@@ -70,7 +70,7 @@ func TestMemoryRefusesValuesWhenFull(t *testing.T) {
 		time.Sleep(time.Minute - 1)
 		_, err = m.Get(ctx, "a:1")
 		require.NoError(t, err, "nothing is dropped before its time")
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		require.NoError(t, m.Set(ctx, "a:2", value, time.Minute))
 	})
 }

@@ -7,7 +7,7 @@ import (
 
 // conform gives a parsed schema the manners of a planned one, and then
 // validates. It returns the very JSON that passed, as text and as a value.
-func (v *Validator) conform(raw []byte, u use) (_ []byte, value any, err error) {
+func (v *Validator) conform(raw []byte, u use) (_ []byte, value any, err error) { //nolint:unparam // it misses the generic caller
 	if u == form || u == input && v.defaults || bytes.Contains(raw, []byte("null")) {
 		if raw, err = v.root.tidyText(raw, u); err != nil {
 			return nil, nil, err

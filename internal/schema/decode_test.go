@@ -118,7 +118,7 @@ func TestDecodeTypes(t *testing.T) {
 	}
 	type Open struct {
 		A    int            `json:"a,case:ignore"`
-		Rest map[string]int `json:",embed"`
+		Rest map[string]int `json:",embed"` //nolint:staticcheck // it knows older tags
 	}
 	type Nested struct {
 		Inner struct {
@@ -256,6 +256,7 @@ func TestForm(t *testing.T) {
 // FuzzDecode holds the plan to the validator: one schema, one verdict, one value.
 func FuzzDecode(f *testing.F) {
 	f.Add(`{"name":"a","n":3.0,"id":null,"filter":{"field":"a"},"filters":[{"field":"b","op":"lt"}],"scores":[0.5],"counts":{"a":1}}`)
+	f.Add(`{"name":"","n":50,"scores":[1,0.5,-1e-9],"filters":[null]}`)
 	f.Add(`{"name":"\ud83d","Name":1}`)
 	types := both(f)
 	anything, err := schema.Compile(mcp.Schema(`true`))

@@ -88,10 +88,10 @@ type (
 type Everything struct {
 	Left
 	*Right
-	Inline   Embedded `json:",embed"`
+	Inline   Embedded `json:",embed"` //nolint:staticcheck // it knows older tags
 	Shadow   string
 	Skipped  int           `json:"-"`
-	Dash     int           `json:"-,omitzero"`
+	Dash     int           `json:"-,omitzero"` //nolint:staticcheck // it knows older tags
 	Empty    float32       `json:"empty,omitempty"`
 	Zero     One[int]      `json:",omitzero"`
 	Quoted   int64         `json:",string"`
@@ -117,7 +117,7 @@ type Everything struct {
 	Any      any
 	Branch   Branch
 	Tree     Tree
-	Rest     map[string]bool `json:",embed"`
+	Rest     map[string]bool `json:",embed"` //nolint:staticcheck // it knows older tags
 }
 
 // fill gives v a random value, with nil pointers in lists and maps if holes is set.

@@ -23,8 +23,8 @@ func (v *Validator) trace(err error) (trail []*node, keyword string) {
 		number, ok := strings.CutPrefix(head, "validating "+idPrefix)
 		if i, err := strconv.Atoi(number); ok && err == nil && i < len(v.all) {
 			trail = append(trail, v.all[i])
-		} else if keyword, _, _ = strings.Cut(head, "["); strings.HasPrefix(head, "unexpected additional") {
-			keyword = "additionalProperties"
+		} else {
+			keyword, _, _ = strings.Cut(head, "[")
 		}
 	}
 	return trail, keyword
@@ -77,9 +77,10 @@ func (v *Validator) explainKeyword(n *node, keyword string, value any, branches 
 				return atName(name, missing(n.byName[name]))
 			}
 		}
-	case keyword == "additionalProperties":
-		return n.follow(&edge{reach: otherMembers}, value, func(any) error { return unknown(n) })
 	case keyword == "not" && n.schema.Not.ID == "": // the schema false
+		if n.parent != nil && n.parent.others == n {
+			return unknown(n.parent)
+		}
 		return &fault{text: "is not allowed"}
 	case reaches[keyword] == alternative && branches > 0 && n.branch(kind) != nil:
 		if cause := v.probe(n.branch(kind)).validate(value); cause != nil {

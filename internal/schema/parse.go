@@ -68,7 +68,7 @@ func (p *parser) node(parent *node, path string) (n *node, err error) {
 	if kind := p.s.Kind(); kind == '{' {
 		err = p.s.Members(func(name []byte) error { return p.keyword(n, string(name)) })
 	} else if raw, _ := p.s.Value(); kind == 'f' {
-		n.schema.Not = new(jsonschema.Schema)
+		n.schema.Not = &jsonschema.Schema{Comment: "anything"} // if empty, it is searched anew for each object
 	} else if kind != 't' {
 		err = fmt.Errorf("#%s: expected a schema", path)
 	} else if !strings.HasSuffix(path, "/additionalProperties") { // where all hosts take it
