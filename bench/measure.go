@@ -164,7 +164,7 @@ func listen(ctx context.Context, addr string) (await func() error, _ error) {
 // fanOut measures one change that every listener must hear before the next is made.
 func fanOut(listeners int) measure {
 	return func(t *trial) (load.Sample, error) {
-		p, wires, _, err := overHTTP(t, 1, append(t.args, "-extras", "-streams"))
+		p, err := t.startHTTP(t.sdk, append(t.args, "-extras", "-streams")...)
 		steps := make([]func() error, 1+listeners)
 		for i := 1; i < len(steps) && err == nil; i++ {
 			steps[i], err = listen(t.ctx, p.addr)
@@ -172,7 +172,11 @@ func fanOut(listeners int) measure {
 		if err != nil {
 			return load.Sample{}, err
 		}
-		steps[0] = tool("change", "{}", "done").prepare(wires[0], 0, false).do
+		w, err := dialHTTP(t.ctx, p.addr, "/mcp") // last, since a server may close a silent connection
+		if err != nil {
+			return load.Sample{}, err
+		}
+		steps[0] = tool("change", "{}", "done").prepare(w, 0, false).do
 		return load.Run(p.pid, t.span/4, t.span, []func() error{func() (err error) {
 			for i := 0; i < len(steps) && err == nil; i++ {
 				err = steps[i]()

@@ -14,7 +14,7 @@ function newServer() {
 }
 
 if (process.argv.includes('-http')) {
-  const http = createServer(toNodeHandler(createMcpHandler(newServer, { responseMode: 'json' })));
+  const http = createServer(toNodeHandler(createMcpHandler(newServer, { responseMode: 'json', logger: { warn() {} } })));
   http.listen(0, '127.0.0.1', () => console.log(`127.0.0.1:${http.address().port}`));
 } else {
   serveStdio(newServer);
