@@ -106,7 +106,7 @@ func readText(path string) ([]byte, error) {
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(encoding.UTF8Validator)), maxFileBytes+1))
 	switch {
 	case errors.Is(err, encoding.ErrInvalidUTF8):
-		return nil, fmt.Errorf("%s:%d: the text is not UTF-8; save the file as that", path, lineAt(text, len(text)))
+		return nil, fmt.Errorf("%s:%d: the text is not UTF-8; save the file as that", path, 1+breaks(text))
 	case len(text) > maxFileBytes:
 		return nil, fmt.Errorf("%s: the file is longer than %d bytes", path, maxFileBytes)
 	}

@@ -23,6 +23,8 @@ type file struct {
 	gemini  bool // $NAME is a variable too
 	inputs  []Input
 	answers map[string]string
+
+	offset, breaks int // how far lines have been counted
 }
 
 func (f *file) servers() ([]Server, error) {
@@ -83,10 +85,14 @@ func (f *file) servers() ([]Server, error) {
 }
 
 func (f *file) at(v *hujson.Value) string {
-	return fmt.Sprintf("%s:%d", f.path, lineAt(f.text, v.StartOffset))
+	if v.StartOffset < f.offset {
+		f.offset, f.breaks = 0, 0
+	}
+	f.offset, f.breaks = v.StartOffset, f.breaks+breaks(f.text[f.offset:v.StartOffset])
+	return fmt.Sprintf("%s:%d", f.path, 1+f.breaks)
 }
 
-func lineAt(text []byte, offset int) int { return 1 + bytes.Count(text[:offset], []byte("\n")) }
+func breaks(text []byte) int { return bytes.Count(text, []byte("\n")) }
 
 // members returns nothing for what is not an object.
 func members(v *hujson.Value) []hujson.ObjectMember {

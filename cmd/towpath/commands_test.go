@@ -261,3 +261,22 @@ func TestCompletion(t *testing.T) {
 	}
 	assert.Contains(t, sh.ok("completion", "bash"), "__start_towpath")
 }
+
+func TestStructuredContentIsShownOnce(t *testing.T) {
+	t.Parallel()
+	sh := newShell(t)
+	f, url := serveHTTP(t)
+	for _, tt := range []struct{ text, structured, want string }{
+		{`{ "b": 2, "a": 1 }`, `{"a":1,"b":2}`, `{ "b": 2, "a": 1 }`},
+		{"hello", `{"result":"hello"}`, "hello"},
+		{"2", `{"count":2,"ids":[7,8]}`, "2\n" + `{"count":2,"ids":[7,8]}`},
+	} {
+		require.NoError(t, f.AddRawTool(mcp.Tool{Name: "both", InputSchema: mcp.Schema(`{"type":"object"}`)},
+			func(context.Context, json.RawMessage) (*mcp.CallToolResult, error) {
+				res := mcp.TextResult(tt.text)
+				res.StructuredContent = json.RawMessage(tt.structured)
+				return res, nil
+			}))
+		assert.Equal(t, tt.want+"\n", sh.ok("call", url, "both"))
+	}
+}

@@ -10,7 +10,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
+	"reflect"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -44,13 +44,16 @@ func (p *printer) toolResult(tool string, res *mcp.CallToolResult) error {
 	return errors.Join(errs...)
 }
 
-// repeatedAsText reports whether a text block holds JSON, as it does for a
-// server that gives its structured content both ways.
+// repeatedAsText reports whether the text already says what the structured
+// content does. Some SDKs wrap a plain value as {"result": …} there.
 func repeatedAsText(res *mcp.CallToolResult) bool {
-	return slices.ContainsFunc(res.Content, func(block mcp.Content) bool {
-		text, ok := block.(*mcp.TextContent)
-		return ok && json.Valid([]byte(text.Text))
-	})
+	same := func(structured json.RawMessage) bool {
+		var a, b any
+		return bare(structured) == res.Text() ||
+			json.Unmarshal(structured, &a) == nil && json.Unmarshal([]byte(res.Text()), &b) == nil && reflect.DeepEqual(a, b)
+	}
+	members := object(res.StructuredContent)
+	return same(res.StructuredContent) || len(members) == 1 && members[0].Name == "result" && same(members[0].Value)
 }
 
 func (p *printer) block(name string, block mcp.Content) error {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -39,6 +40,9 @@ func TestMain(m *testing.M) {
 	case "browser":
 		playBrowser(os.Args[1])
 	default:
+		if flag.Parse(); flag.Lookup("test.fuzzworker").Value.String() == "true" {
+			os.Exit(m.Run()) // it runs no program
+		}
 		code, err := buildAndRun(m)
 		if err != nil {
 			fmt.Fprintln(os.Stderr, err)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -138,14 +139,23 @@ func (p *prober) probeRevisions(ctx context.Context, way spoken, t transport.Tra
 		if p.revision != "" && string(revision) != p.revision || way.Transport == transport.KindSSE && revision == mcp.Latest {
 			continue
 		}
-		if p.try(ctx, t, revision, nil) == nil {
+		switch err := p.try(ctx, t, revision, nil); {
+		case err == nil:
 			way.Revisions = append(way.Revisions, revision)
+		case revision != mcp.Latest && inconclusive(err): // old servers refuse the latest in any way at all
+			p.found(advice, string(way.Transport)+" "+string(revision), "the check gave no verdict: "+p.explain(err), "probe again")
 		}
 	}
 	if way.Revisions != nil {
 		p.Transports = append(p.Transports, way)
 	}
 	return way.Revisions
+}
+
+// inconclusive reports whether err says only that the server was slow, busy or down.
+func inconclusive(err error) bool {
+	status := statusOf(err)
+	return errors.Is(err, context.DeadlineExceeded) || status == http.StatusTooManyRequests || status > http.StatusInternalServerError
 }
 
 func (p *prober) adviseOnRevisions() {

@@ -104,7 +104,7 @@ func (p *prober) probeGuards(ctx context.Context, t streamablehttp.Transport, re
 		})
 		// A JSON-RPC error under 200 to ping means that the guards let it through.
 		refused := statusOf(outcome)/100 == 4
-		if err != nil || !refused && outcome != nil && !is[*jsonrpc.Error](outcome) {
+		if err != nil || inconclusive(outcome) || !refused && outcome != nil && !is[*jsonrpc.Error](outcome) {
 			p.found(advice, way.name+suffix, "the check gave no verdict: "+p.explain(errors.Join(err, outcome)), way.fix)
 			continue
 		}
