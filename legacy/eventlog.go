@@ -97,8 +97,8 @@ type callStream struct {
 	server   *Server
 	sess     *session
 	reply    *edge.Reply
-	unfit    error // why the reply cannot be a stream
-	released chan struct{}
+	unfit    error         // why the reply cannot be a stream
+	released chan struct{} // nil if the client cannot poll
 	release  sync.Once
 
 	mu       sync.Mutex
@@ -112,10 +112,11 @@ type callStream struct {
 type callStreamKey struct{}
 
 func newCallStream(s *Server, sess *session, r *edge.Reply) *callStream {
-	return &callStream{
-		Context: context.WithoutCancel(r.Request.Context()),
-		server:  s, sess: sess, reply: r, unfit: r.CheckStream(), released: make(chan struct{}),
+	c := &callStream{Context: context.WithoutCancel(r.Request.Context()), server: s, sess: sess, reply: r, unfit: r.CheckStream()}
+	if !sess.before(newest) && sess.key != "" {
+		c.released = make(chan struct{})
 	}
+	return c
 }
 
 func (c *callStream) Value(key any) any {
@@ -211,7 +212,7 @@ func (c *callStream) finish(o outcome) outcome {
 // other, or while the store is down, Release does nothing and returns false.
 func Release(ctx context.Context, retry time.Duration) bool {
 	c, _ := ctx.Value(callStreamKey{}).(*callStream)
-	if c == nil || c.sess.before(newest) || c.sess.key == "" {
+	if c == nil || c.released == nil {
 		return false
 	}
 	if queue := c.open(); queue == nil || queue.Flush(ctx) != nil || !c.logged.Load() {

@@ -92,7 +92,8 @@ func (s *Server) accept(ctx context.Context, sess *session, in *edge.Incoming, s
 		return nil, nil
 	}
 	return func(refusal error) outcome {
-		if refusal == nil {
+		defer s.running.Add(-1)
+		if s.running.Add(1) <= int64(s.opts.MaxCalls) && refusal == nil { // a notification gets no refusal
 			s.edge.Notify(ctx, req)
 		}
 		return outcome{}

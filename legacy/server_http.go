@@ -56,24 +56,26 @@ func (s *Server) ServePost(r *edge.Reply, in *edge.Incoming) error {
 		return err
 	}
 	var o outcome
-	done := make(chan struct{})
-	s.detach(&edge.Task{Heart: stream}, func() {
-		defer close(done)
-		o = stream.finish(j(nil))
-	})
 	defer r.Close()
-	select {
-	case <-r.Request.Context().Done():
-	case <-stream.released:
-	case <-done:
-		switch {
-		case o.body != nil:
-			r.Finish(o.body, o.cause)
-		case in.IsRequest() && stream.unfit == nil:
-			r.Beat() // a cancelled call gets a stream with no response
-		default:
-			r.Empty(http.StatusAccepted)
+	if task := (&edge.Task{Heart: stream}); stream.released == nil {
+		s.tracker.Add(task)
+		defer s.tracker.Remove(task)
+		o = stream.finish(j(nil))
+	} else { // only returning ends a response, so the call needs a goroutine of its own
+		done := make(chan outcome, 1)
+		s.detach(task, func() { done <- stream.finish(j(nil)) })
+		select {
+		case o = <-done:
+		case <-stream.released:
 		}
+	}
+	switch {
+	case o.body != nil:
+		r.Finish(o.body, o.cause)
+	case in.IsRequest() && stream.unfit == nil:
+		r.Beat() // a cancelled call gets a stream with no response
+	default:
+		r.Empty(http.StatusAccepted)
 	}
 	return nil
 }

@@ -185,7 +185,7 @@ func (p *servingPeer) do(method, body string, header ...string) *servingExchange
 		r.Header.Set(header[i], header[i+1])
 	}
 	go func() {
-		defer func() { x.ended = true }()
+		defer servingInTurn(func() { x.ended = true })
 		res, err := p.site.client.Do(r)
 		if err != nil {
 			return
@@ -196,7 +196,7 @@ func (p *servingPeer) do(method, body string, header ...string) *servingExchange
 		for line := range servingLines(res.Body) {
 			previous := x.body
 			whole.WriteString(line + "\n")
-			x.body = whole.String()
+			servingInTurn(func() { x.body = whole.String() })
 			switch field, value, _ := strings.Cut(line, ": "); {
 			case res.Header.Get("Content-Type") == "application/json":
 				p.receive(line)
@@ -360,9 +360,19 @@ func (p *servingPeer) holdTo(definition string, data []byte) {
 	assert.NoError(p.t, servingSchemas[p.revision].Validate(map[string]any{definition: value}), "%.500s", data)
 }
 
-// servingSleep lets time pass, with everything at rest before and after.
+var servingTurn sync.Mutex
+
+// servingInTurn orders an exchange's writes after what a test read before it
+// slept. synctest.Wait orders only the other way.
+func servingInTurn(f func()) {
+	servingTurn.Lock()
+	defer servingTurn.Unlock()
+	f()
+}
+
+// servingSleep lets time pass, and waits until everything is at rest.
 func servingSleep(d time.Duration) {
-	synctest.Wait()
+	servingInTurn(func() {})
 	time.Sleep(d)
 	synctest.Wait()
 }
