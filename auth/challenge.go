@@ -1,8 +1,8 @@
 package auth
 
 import (
-	"cmp"
 	"net/http"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -36,33 +36,25 @@ func challengeIn(status int, header http.Header) *challenge {
 	if status != http.StatusUnauthorized && status != http.StatusForbidden {
 		return nil
 	}
-	c, line, scheme := &challenge{}, strings.Join(header[headerChallenge], ", "), ""
+	line, scheme := strings.Join(header[headerChallenge], ", "), ""
+	offered, params := map[string]bool{}, url.Values{}
 	for _, item := range challengeItem.FindAllStringSubmatch(line, maxChallengeItems) {
 		if name := strings.ToLower(item[1]); item[2] == "" {
-			scheme, c.bearer, c.dpop = name, c.bearer || name == "bearer", c.dpop || name == "dpop"
+			scheme, offered[name] = name, true
 		} else if scheme == "bearer" || scheme == "dpop" {
-			c.set(name, quotedPair.ReplaceAllString(item[3], "$1")+item[4])
+			params.Add(name, quotedPair.ReplaceAllString(item[3], "$1")+item[4])
 		}
+	}
+	c := &challenge{
+		metadataURL: params.Get("resource_metadata"), description: params.Get("error_description"),
+		scopes: union(strings.Fields(strings.Join(params["scope"], " "))), bearer: offered["bearer"], dpop: offered["dpop"],
+		stepUp: slices.Contains(params["error"], "insufficient_scope"), wantsNonce: slices.Contains(params["error"], "use_dpop_nonce"),
 	}
 	otherSchemesOnly := line != "" && !c.bearer && !c.dpop
 	if otherSchemesOnly || status == http.StatusForbidden && !c.stepUp {
 		return nil
 	}
 	return c
-}
-
-func (c *challenge) set(name, value string) {
-	switch name {
-	case "resource_metadata":
-		c.metadataURL = cmp.Or(c.metadataURL, value)
-	case "scope":
-		c.scopes = union(c.scopes, strings.Fields(value))
-	case "error_description":
-		c.description = cmp.Or(c.description, value)
-	case "error":
-		c.stepUp = c.stepUp || value == "insufficient_scope"
-		c.wantsNonce = c.wantsNonce || value == "use_dpop_nonce"
-	}
 }
 
 // bearerChallenge spells a challenge from pairs of name and value. Empty values are left out.

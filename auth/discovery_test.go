@@ -110,6 +110,20 @@ func TestCredentialsGoOnlyToTheirIssuer(t *testing.T) {
 	})
 }
 
+func TestNamedIssuerSpeaksForItself(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		opts := auth.TransportOptions{Issuer: issuerURL, Client: auth.Client{ID: "app", Secret: "secret"}, Grant: auth.ClientCredentials{}}
+		const upload = "/uploads/.well-known/openid-configuration"
+		w.advertise(object{"authorization_servers": []string{issuerURL + "/uploads"}})
+		w.issuer.answer(upload, 200, with(w.issuer.metadata, object{"token_endpoint": "https://stranger.test/token"}))
+		assert.NoError(t, w.call(w.transport(opts), ""))
+		assert.Empty(t, w.seen("stranger.test"))
+
+		w.issuer.before, w.issuer.at = nil, upload
+		assert.NoError(t, w.call(w.transport(opts), ""), "an issuer that has no document under its own name")
+	})
+}
+
 func TestServerWithoutMetadata(t *testing.T) {
 	// itsOwnIssuer is a server of revision 2025-03-26.
 	itsOwnIssuer := func(w *world) {

@@ -76,12 +76,20 @@ func issuerError(got, want string) error {
 }
 
 // redact removes secrets from a peer's text. Some servers quote the credential
-// that they refuse.
+// that they refuse, as it is or as it stood in the form.
 func redact(text string, secrets ...string) string {
 	for _, secret := range secrets {
 		if secret != "" {
-			text = strings.ReplaceAll(text, secret, "[redacted]")
+			text = strings.NewReplacer(secret, "[redacted]", url.QueryEscape(secret), "[redacted]").Replace(text)
 		}
 	}
 	return text
+}
+
+// redactRefusal removes secrets from the OAuthError in err, if there is one.
+func redactRefusal(err error, secrets ...string) error {
+	if e, ok := errors.AsType[*OAuthError](err); ok {
+		e.Code, e.Description = redact(e.Code, secrets...), redact(e.Description, secrets...)
+	}
+	return err
 }

@@ -8,8 +8,8 @@ import (
 	"net/http/httptrace"
 	"net/netip"
 	"net/url"
+	"regexp"
 	"slices"
-	"strings"
 )
 
 // A zone says how far inside the user's network an address lies. A server may
@@ -35,6 +35,9 @@ var (
 		netip.MustParsePrefix("64:ff9b:1::/48"),
 		netip.MustParsePrefix("fec0::/10"),
 	}
+	localName = regexp.MustCompile(`(?i)(^|\.)localhost\.?$`)
+	// A browser or a proxy may take 0x7f.1, or letters outside ASCII, for an address that DNS never shows us.
+	disguisedName = regexp.MustCompile(`(?i)[^ -~]|(^|\.)(\d+|0x[\da-f]*)\.?$`)
 )
 
 // hostZone is what a host's spelling alone tells of its zone.
@@ -44,9 +47,9 @@ func hostZone(host string) zone {
 		ip = netip.AddrFrom4([4]byte(ip.AsSlice()[12:]))
 	}
 	switch {
-	case ip.IsLoopback(), strings.EqualFold(host, "localhost"):
+	case ip.IsLoopback(), localName.MatchString(host):
 		return zoneLoopback
-	case err != nil:
+	case err != nil && !disguisedName.MatchString(host):
 		return zonePublic
 	case !ip.IsGlobalUnicast(), thisHost.Contains(ip):
 		return zoneForbidden

@@ -32,6 +32,9 @@ func TestURLsThatAPublicServerMayNotName(t *testing.T) {
 			"http://127.0.0.1:9/x", "http://localhost:9/x", "https://[::1]/x", "https://0.0.0.0/x",
 			"https://10.1.2.3/x", "https://100.64.0.1/x", "https://169.254.7.7/x", "https://[fd12::1]/x", "https://[fe80::1%25eth0]/x",
 			"https://[::ffff:10.1.2.3]/x", "https://[64:ff9b::a01:203]/x", "https://db.corp.test/x", "https://tunnel.test/x",
+			// Browsers and proxies take these for loopback, whatever DNS says.
+			"https://2130706433/x", "https://0x7f.1/x", "https://127.1/x", "https://127.0.0.1./x", "https://ｌocalhost/x",
+			"https://a.localhost/x", "https://LOCALHOST./x",
 		} {
 			runInWorld(t, place+" "+address, func(t *testing.T, w *world) {
 				name(w, address)

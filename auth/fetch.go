@@ -2,6 +2,7 @@ package auth
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -65,6 +66,11 @@ func fetchJSON(ctx context.Context, base http.RoundTripper, address string, head
 		return errNotJSON
 	}
 	return nil
+}
+
+// basicCredentials spells a client's id and secret for HTTP Basic (RFC 6749, 2.3.1).
+func basicCredentials(id, secret string) string {
+	return base64.StdEncoding.EncodeToString([]byte(url.QueryEscape(id) + ":" + url.QueryEscape(secret)))
 }
 
 // abandon closes the body of a request that is not sent, as a RoundTripper must.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"strings"
 )
 
 const tokenTypeIDJAG = "urn:ietf:params:oauth:token-type:id-jag"
@@ -14,34 +13,16 @@ const tokenTypeIDJAG = "urn:ietf:params:oauth:token-type:id-jag"
 // [WorkloadIdentity] or [EnterpriseIdentity].
 type Grant interface {
 	check(*TransportOptions) error
-	run(context.Context, *grantRequest) (*record, error)
-}
-
-// A grantRequest is what a Grant is asked to obtain.
-type grantRequest struct {
-	*authority
-	scopes []string
-	// known is an earlier registration, if there is reason to think that it still
-	// stands. A sign-in as a forgotten client ends on an error page, and never comes back.
-	known registration
-}
-
-// form completes the parameters of a grant that carries its scopes itself.
-func (r *grantRequest) form(grantType string, form url.Values) url.Values {
-	form.Set("grant_type", grantType)
-	if len(r.scopes) > 0 {
-		form.Set("scope", strings.Join(r.scopes, " "))
-	}
-	return form
+	// run obtains tokens for want.Scopes. want.Client, if set, is an earlier registration.
+	run(ctx context.Context, a *authority, want record) (*record, error)
 }
 
 // redeem sends a grant as the configured client.
-func (r *grantRequest) redeem(ctx context.Context, form url.Values) (*record, error) {
-	client, err := r.configured()
-	if err != nil {
+func (a *authority) redeem(ctx context.Context, want record, grantType string, form url.Values) (_ *record, err error) {
+	if want.Client, err = a.configured(); err != nil {
 		return nil, err
 	}
-	return r.issue(ctx, record{Client: client, Scopes: r.scopes}, form)
+	return a.issue(ctx, want, grantType, form)
 }
 
 // ClientCredentials obtains tokens for the application itself, by Client.Secret
@@ -55,8 +36,8 @@ func (ClientCredentials) check(o *TransportOptions) error {
 	return nil
 }
 
-func (ClientCredentials) run(ctx context.Context, r *grantRequest) (*record, error) {
-	return r.redeem(ctx, r.form(grantClient, url.Values{}))
+func (ClientCredentials) run(ctx context.Context, a *authority, want record) (*record, error) {
+	return a.redeem(ctx, want, "client_credentials", url.Values{})
 }
 
 // WorkloadIdentity obtains tokens with a JWT that the workload's platform issued
@@ -73,13 +54,13 @@ func (w WorkloadIdentity) check(o *TransportOptions) error {
 	return nil
 }
 
-func (w WorkloadIdentity) run(ctx context.Context, r *grantRequest) (*record, error) {
+func (w WorkloadIdentity) run(ctx context.Context, a *authority, want record) (*record, error) {
 	assertion, err := w.Assertion(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("WorkloadIdentity.Assertion: %w", err)
 	}
-	client, _ := r.configured() // the assertion alone may do
-	return r.issue(ctx, record{Client: client, Scopes: r.scopes}, r.form(grantJWT, url.Values{"assertion": {assertion}}))
+	want.Client, _ = a.configured() // the assertion alone may do
+	return a.issue(ctx, want, grantJWT, url.Values{"assertion": {assertion}})
 }
 
 // EnterpriseIdentity obtains tokens for a user who is signed in to the
@@ -103,20 +84,20 @@ func (e EnterpriseIdentity) check(*TransportOptions) error {
 }
 
 // run trades the ID token for an ID-JAG (RFC 8693), and that for an access token.
-func (e EnterpriseIdentity) run(ctx context.Context, r *grantRequest) (*record, error) {
+func (e EnterpriseIdentity) run(ctx context.Context, a *authority, want record) (*record, error) {
 	idToken, err := e.IDToken(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("EnterpriseIdentity.IDToken: %w", err)
 	}
 	// The user named this provider, so it may lie on their own network.
-	idp := &authority{client: &e.Client, fence: fence{base: r.fence.base, reach: zoneLoopback}}
+	idp := &authority{client: &e.Client, fence: fence{base: a.fence.base, reach: zoneLoopback}}
 	if idp.issuerMetadata, err = discoverIssuer(ctx, idp.fence, e.Issuer, e.Issuer); err != nil {
 		return nil, fmt.Errorf("EnterpriseIdentity.Issuer: %w", err)
 	}
-	jag, err := idp.requestToken(ctx, registration{ID: e.Client.ID}, nil, r.form(grantExchange, url.Values{
-		"requested_token_type": {tokenTypeIDJAG}, "audience": {r.Issuer}, "resource": {r.resource},
+	jag, err := idp.requestToken(ctx, record{Client: registration{ID: e.Client.ID}, Scopes: want.Scopes}, grantExchange, url.Values{
+		"requested_token_type": {tokenTypeIDJAG}, "audience": {a.Issuer}, "resource": {a.resource},
 		"subject_token_type": {"urn:ietf:params:oauth:token-type:id_token"}, "subject_token": {idToken},
-	}))
+	})
 	if err != nil {
 		return nil, fmt.Errorf("asking the identity provider %s for an ID-JAG: %w", e.Issuer, err)
 	}
@@ -124,5 +105,5 @@ func (e EnterpriseIdentity) run(ctx context.Context, r *grantRequest) (*record, 
 	if jag.Extra("issued_token_type") != tokenTypeIDJAG {
 		return nil, fmt.Errorf("the identity provider %s issued a token that is not an ID-JAG", e.Issuer)
 	}
-	return r.redeem(ctx, r.form(grantJWT, url.Values{"assertion": {jag.AccessToken}}))
+	return a.redeem(ctx, want, grantJWT, url.Values{"assertion": {jag.AccessToken}})
 }

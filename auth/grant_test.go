@@ -165,6 +165,12 @@ func TestNoDPoPForABearerServer(t *testing.T) {
 
 		w.issuer.answer("/token", 200, object{"access_token": "x", "token_type": "mac"})
 		assert.ErrorContains(t, w.call(w.transport(auth.TransportOptions{}), ""), `unknown type "mac"`)
+
+		w.issuer.answer("/token", 200, object{"access_token": "x\ny", "token_type": "Bearer"})
+		tr := w.transport(auth.TransportOptions{})
+		assert.ErrorAs(t, w.call(tr, ""), new(*auth.Error))
+		w.issuer.before = nil
+		assert.NoError(t, w.call(tr, ""), "a token that cannot be sent is not kept")
 	})
 }
 
@@ -180,7 +186,8 @@ func TestNewTransportRefusesBadOptions(t *testing.T) {
 		"WorkloadIdentity needs":                  {Grant: auth.WorkloadIdentity{Assertion: constant("")}},
 		"EnterpriseIdentity needs":                {Grant: auth.EnterpriseIdentity{}},
 		"must be an absolute URL":                 {Grant: auth.UserSignIn{RedirectURL: "/back"}},
-		"must be http on loopback":                {Grant: auth.UserSignIn{RedirectURL: "http://0.0.0.0/back"}},
+		"RedirectURL: unsafe URL":                 {Grant: auth.UserSignIn{RedirectURL: "http://0.0.0.0/back"}},
+		"neither https nor http on loopback":      {Grant: auth.UserSignIn{RedirectURL: "app://back", Prompt: newIssuer(issuerURL).approve}},
 		"with a Prompt":                           {Grant: auth.UserSignIn{RedirectURL: redirectURL}},
 	} {
 		_, err := auth.NewTransport(serverURL, &opts)

@@ -52,8 +52,8 @@ func NewGuard(issuer, resource string, opts *GuardOptions) (*Guard, error) {
 	g := &Guard{opts: *cmp.Or(opts, &GuardOptions{}), metadata: http.NotFoundHandler(), metadataPath: resourceWellKnown}
 	g.opts.Logger = cmp.Or(g.opts.Logger, slog.Default())
 	for _, scope := range g.opts.Scopes {
-		if !scopeSyntax.MatchString(scope) {
-			return nil, fmt.Errorf("auth: GuardOptions.Scopes: %q is not one OAuth scope", scope)
+		if !scopeSyntax.MatchString(scope) || scope == scopeOffline {
+			return nil, fmt.Errorf("auth: GuardOptions.Scopes: %q is not one OAuth scope of a resource", scope)
 		}
 	}
 	if issuer == "" && g.opts.Verifier != nil {

@@ -137,6 +137,7 @@ func TestNewGuard(t *testing.T) {
 		`"http://id.test" is neither https`:       {"http://id.test", serverURL, "read"},
 		"the resource: unsafe URL":                {issuerURL, "/mcp", "read"},
 		"no credentials or fragment":              {issuerURL, serverURL + "#top", "read"},
+		`Scopes: "offline_access" is`:             {issuerURL, serverURL, "offline_access"},
 		`Scopes: "read write" is not one`:         {issuerURL, serverURL, "read write"},
 		`Scopes: "a\"\r\nSet-Cookie:" is not one`: {issuerURL, serverURL, "a\"\r\nSet-Cookie:"},
 	} {

@@ -65,7 +65,7 @@ func (s *keySet) read(ctx context.Context, token string) (claims map[string]any,
 	// not mark access tokens as RFC 9068 asks, so a plain JWT passes.
 	typ, _ := jws.Signatures[0].Header.ExtraHeaders[jose.HeaderType].(string)
 	if typ = strings.TrimPrefix(strings.ToLower(typ), "application/"); typ != "" && typ != "jwt" && typ != "at+jwt" {
-		return nil, tokenError("the token is not an access token")
+		return nil, errOtherKind
 	}
 	known := s.latest.Load()
 	payload := known.verify(jws)

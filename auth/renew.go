@@ -1,6 +1,8 @@
 package auth
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-jose/go-jose/v4"
+
+	"github.com/towpath-mcp/towpath/internal/codec"
 	"github.com/towpath-mcp/towpath/transport"
 )
 
@@ -16,18 +21,35 @@ const stepUpPause = time.Minute
 
 var errNotBegun = errors.New("the request that wanted a token has given up")
 
-// A credential is the token that requests carry for now, or the lack of one.
-type credential struct {
-	*record
+const recordVersion = 1
+
+// A record is what one grant left behind, or the lack of a token. It is not
+// changed once it is shared.
+type record struct {
+	Version  int    `json:"version"`
+	Issuer   string `json:"issuer"`
+	Resource string `json:"resource"`
+
+	Client registration `json:"client,omitzero"`
+	// Scopes are all that were asked for or granted. Later grants ask for them again.
+	Scopes       []string         `json:"scopes,omitempty"`
+	AccessToken  string           `json:"access_token,omitempty"`
+	RefreshToken string           `json:"refresh_token,omitempty"`
+	RenewAt      time.Time        `json:"renew_at,omitzero"` // shortly before the access token expires
+	DPoPKey      *jose.JSONWebKey `json:"dpop_key,omitempty"`
+	DPoPBound    bool             `json:"dpop_bound,omitempty"` // the access token needs a proof
+
 	authority *authority
 	minted    bool // issued to this Transport, not found in the store
 }
 
-// renew makes a better credential than used the current one. c is nil if the
+func passed(t time.Time) bool { return !t.IsZero() && !time.Now().Before(t) }
+
+// renew makes a better record than used the current one. c is nil if the
 // server has not refused that one yet. Requests with the same aim share one
 // attempt, which belongs to the Transport: a user who is signing in may finish
 // after the request that began it has given up.
-func (t *Transport) renew(ctx context.Context, used *credential, c *challenge) error {
+func (t *Transport) renew(ctx context.Context, used *record, c *challenge) error {
 	var wanted []string
 	if c != nil && c.stepUp {
 		wanted = c.scopes
@@ -58,65 +80,106 @@ func (t *Transport) renew(ctx context.Context, used *credential, c *challenge) e
 }
 
 // obtain uses the cheapest means: a stored token, a refresh, or a new grant.
-func (t *Transport) obtain(used *credential, c *challenge, wanted []string) (err error) {
+func (t *Transport) obtain(used *record, c *challenge, wanted []string) (err error) {
 	a := used.authority
 	if c != nil { // each challenge may lead elsewhere: servers change their authorization server
 		if a, err = t.discover(t.open, c); err != nil {
 			return err
 		}
 	}
-	request, err := t.reuse(a, used, wanted)
+	want, err := t.reuse(a, used, wanted)
 	switch {
-	case request == nil || err != nil:
+	case want == nil || err != nil:
 		return err
 	case c == nil && t.needsUser: // no user is troubled until the server insists
 		return nil
 	case wanted != nil && covers(t.asked, wanted) && time.Since(t.askedAt) < stepUpPause:
 		return scopeError(wanted)
 	}
-	granted, err := t.opts.Grant.run(t.open, request)
+	granted, err := t.opts.Grant.run(t.open, a, *want)
 	if code, _ := refused(err); err == nil || code == "access_denied" || code == "invalid_scope" {
-		t.asked, t.askedAt = request.scopes, time.Now()
+		t.asked, t.askedAt = want.Scopes, time.Now()
 	}
 	if err != nil {
 		return err
 	}
-	t.current.Store(&credential{granted, a, true})
+	t.current.Store(granted) // even if the store cannot be opened
 	return t.update(a, func(context.Context, *record) (*record, error) { return granted, nil })
 }
 
 // reuse adopts the stored token, refreshed if need be, or else returns what a new
 // grant must bring. The store stays locked, so two processes never spend the same refresh token.
-func (t *Transport) reuse(a *authority, used *credential, wanted []string) (request *grantRequest, err error) {
+func (t *Transport) reuse(a *authority, used *record, wanted []string) (want *record, err error) {
 	err = t.update(a, func(ctx context.Context, held *record) (*record, error) {
-		request = &grantRequest{authority: a, scopes: union(a.scopes, t.opts.Scopes, held.Scopes)}
+		want = &record{Scopes: union(a.scopes, t.opts.Scopes, held.Scopes)}
 		untried := held.AccessToken != "" && held.AccessToken != used.AccessToken
 		switch {
-		case wanted != nil && (!untried || !covers(held.Scopes, wanted)): // a refresh never adds scopes
-			request.known = held.Client
+		case held.AccessToken == "":
+			return nil, nil
+		case wanted != nil && !untried, !covers(held.Scopes, union(wanted, t.opts.Scopes)): // a refresh never adds scopes
+			// Only now is there reason to think that the registration still stands. A
+			// sign-in as a forgotten client ends on an error page, and never comes back.
+			want.Client = held.Client
 			return nil, nil
 		case untried && !passed(held.RenewAt):
-			request = nil
-			t.current.Store(&credential{held, a, false})
-			return nil, nil
+			want = nil
+			return held, nil
 		case held.RefreshToken == "":
 			return nil, nil
 		}
-		fresh, err := a.issue(ctx, *held, url.Values{"grant_type": {grantRefresh}, "refresh_token": {held.RefreshToken}})
-		switch code, _ := refused(err); {
-		case err == nil:
-			request = nil
-		case code == "invalid_grant":
-			fresh = &record{Version: recordVersion, Issuer: a.Issuer, Resource: a.resource, Scopes: held.Scopes}
-		case code == "": // it may pass
-			return nil, err
-		default: // such as a forgotten client; the tokens stay until a new grant has brought others
-			return nil, nil
+		fresh, err := a.issue(ctx, *held, grantRefresh, url.Values{"refresh_token": {held.RefreshToken}})
+		switch code, _ := refused(err); code {
+		case "": // a token, or a failure that may pass
+			want = nil
+			return fresh, err
+		case "invalid_grant":
+			return a.adopt(record{Scopes: held.Scopes}), nil
 		}
-		t.current.Store(&credential{fresh, a, true})
-		return fresh, nil
+		return nil, nil // such as a forgotten client; the tokens stay until a new grant has brought others
 	})
-	return request, err
+	return want, err
+}
+
+// adopt marks rec as a's.
+func (a *authority) adopt(rec record) *record {
+	rec.Version, rec.Issuer, rec.Resource, rec.authority = recordVersion, a.Issuer, a.resource, a
+	return &rec
+}
+
+// update makes what change returns the current record, and the one that is stored
+// for a; nil leaves both as they are.
+//
+// It does not end with the Transport: a refresh token or a code that is on its
+// way is spent, and what comes back must be saved.
+func (t *Transport) update(a *authority, change func(context.Context, *record) (*record, error)) error {
+	ctx, cancel := context.WithTimeout(context.Background(), 4*fetchTimeout) // others' refreshes, and our own
+	defer cancel()
+	replace := func(old []byte) ([]byte, error) {
+		held := a.adopt(record{})
+		switch damaged := old != nil && codec.Unmarshal(old, held) != nil; { // that error may quote secrets
+		case held.Version != recordVersion:
+			return nil, fmt.Errorf("the stored token has format version %d, and this program reads %d", held.Version, recordVersion)
+		case damaged, held.DPoPBound && held.DPoPKey == nil:
+			return nil, errors.New("the stored token is damaged; sign out to remove it")
+		}
+		// If the last save failed, the stored refresh token is spent.
+		unsaved := t.opts.Store == nil || old != nil && bytes.Equal(old, t.replaced)
+		if current := t.current.Load(); unsaved && current.Issuer == a.Issuer && current.Resource == a.resource {
+			held = current
+		}
+		next, err := change(ctx, held)
+		if next == nil {
+			return old, err
+		}
+		t.current.Store(next)
+		t.replaced = old
+		return codec.Marshal(next)
+	}
+	if t.opts.Store == nil {
+		_, err := replace(nil)
+		return err
+	}
+	return t.opts.Store.Update(ctx, StoreKey{bareURL(t.server), a.Issuer, a.resource, cmp.Or(a.client.ID, a.client.MetadataURL)}, replace)
 }
 
 func scopeError(scopes []string) error {

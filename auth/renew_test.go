@@ -311,3 +311,19 @@ func TestNoSecretInErrors(t *testing.T) {
 		})
 	}
 }
+
+func TestSecretIsRedactedInEachSpellingThatWasSent(t *testing.T) {
+	for _, method := range []string{"client_secret_basic", "client_secret_post"} {
+		runInWorld(t, method, func(t *testing.T, w *world) {
+			w.issuer.metadata["token_endpoint_auth_methods_supported"] = []string{method}
+			w.issuer.onToken(func(rw http.ResponseWriter, r *http.Request) bool {
+				reply(rw, 401, object{"error": "invalid_client", "error_description": r.Header.Get("Authorization") + " " + r.PostForm.Encode()})
+				return true
+			})
+			opts := auth.TransportOptions{Issuer: issuerURL, Client: auth.Client{ID: "app", Secret: "hunter2/+"}, Grant: auth.ClientCredentials{}}
+			err := w.call(w.transport(opts), "")
+			require.ErrorContains(t, err, "[redacted]")
+			assert.NotRegexp(t, "hunter2|Basic [^[]", err.Error())
+		})
+	}
+}

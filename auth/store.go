@@ -1,15 +1,18 @@
 package auth
 
 import (
-	"cmp"
+	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"time"
 
-	"github.com/go-jose/go-jose/v4"
-
-	"github.com/towpath-mcp/towpath/internal/codec"
+	"github.com/gofrs/flock"
+	"github.com/moby/sys/atomicwriter"
 )
 
 // A StoreKey names one record of a [Store].
@@ -32,54 +35,52 @@ type Store interface {
 	Forget(ctx context.Context, server string) error
 }
 
-const recordVersion = 1
+const lockPollInterval = 20 * time.Millisecond
 
-// A record is what one grant left behind. It is not changed once it is shared.
-type record struct {
-	Version  int    `json:"version"`
-	Issuer   string `json:"issuer"`
-	Resource string `json:"resource"`
+// NewFileStore returns a store that keeps each record in a file under dir, which
+// is created when it is first needed. Files have mode 0600 and are replaced
+// atomically, and any number of processes may share them.
+func NewFileStore(dir string) Store { return fileStore(dir) }
 
-	Client registration `json:"client,omitzero"`
-	// Scopes are all that were asked for or granted. Later grants ask for them again.
-	Scopes       []string         `json:"scopes,omitempty"`
-	AccessToken  string           `json:"access_token,omitempty"`
-	RefreshToken string           `json:"refresh_token,omitempty"`
-	RenewAt      time.Time        `json:"renew_at,omitzero"` // shortly before the access token expires
-	DPoPKey      *jose.JSONWebKey `json:"dpop_key,omitempty"`
-	DPoPBound    bool             `json:"dpop_bound,omitempty"` // the access token needs a proof
+type fileStore string
+
+// fileName digests the parts of a key, which a server chose.
+func fileName(parts ...string) string {
+	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%+q", parts)))
 }
 
-func passed(t time.Time) bool { return !t.IsZero() && !time.Now().Before(t) }
-
-// update lets change replace the record that belongs to a; nil leaves it as it is.
-// Without a store, the current credential is the only record.
-//
-// It does not end with the Transport: a refresh token or a code that is on its
-// way is spent, and what comes back must be saved.
-func (t *Transport) update(a *authority, change func(context.Context, *record) (*record, error)) error {
-	ctx, cancel := context.WithTimeout(context.Background(), 4*fetchTimeout) // others' refreshes, and our own
-	defer cancel()
-	held := &record{Version: recordVersion}
-	if t.opts.Store == nil {
-		if current := t.current.Load(); current.Issuer == a.Issuer && current.Resource == a.resource {
-			held = current.record
-		}
-		_, err := change(ctx, held)
+// locked runs work with the directory of a server's records to itself.
+func (s fileStore) locked(ctx context.Context, server string, work func(dir string) error) error {
+	if err := os.MkdirAll(string(s), 0o700); err != nil {
 		return err
 	}
-	key := StoreKey{bareURL(t.server), a.Issuer, a.resource, cmp.Or(a.client.ID, a.client.MetadataURL)}
-	return t.opts.Store.Update(ctx, key, func(old []byte) ([]byte, error) {
-		switch damaged := old != nil && codec.Unmarshal(old, held) != nil; { // that error may quote secrets
-		case held.Version != recordVersion:
-			return nil, fmt.Errorf("the stored token has format version %d, and this program reads %d", held.Version, recordVersion)
-		case damaged, held.DPoPBound && held.DPoPKey == nil:
-			return nil, errors.New("the stored token is damaged; sign out to remove it")
+	dir := filepath.Join(string(s), fileName(server))
+	lock := flock.New(dir + ".lock")
+	if _, err := lock.TryLockContext(ctx, lockPollInterval); err != nil {
+		return fmt.Errorf("locking %s: %w", dir, err)
+	}
+	defer lock.Close()
+	return work(dir)
+}
+
+func (s fileStore) Forget(ctx context.Context, server string) error {
+	return s.locked(ctx, server, os.RemoveAll)
+}
+
+func (s fileStore) Update(ctx context.Context, key StoreKey, change func([]byte) ([]byte, error)) error {
+	return s.locked(ctx, key.Server, func(dir string) error {
+		path := filepath.Join(dir, fileName(key.Issuer, key.Resource, key.ClientID)+".json")
+		old, err := os.ReadFile(path)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
 		}
-		next, err := change(ctx, held)
-		if next == nil {
-			return old, err
+		data, err := change(old)
+		if err != nil || bytes.Equal(old, data) {
+			return err
 		}
-		return codec.Marshal(next)
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return err
+		}
+		return atomicwriter.WriteFile(path, data, 0o600)
 	})
 }

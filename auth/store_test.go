@@ -1,6 +1,8 @@
 package auth_test
 
 import (
+	"bytes"
+	"context"
 	"fmt"
 	"net/http"
 	"os"
@@ -137,4 +139,50 @@ func TestFileStoreBetweenProcesses(t *testing.T) {
 	assert.ErrorIs(t, err, assert.AnError)
 	require.Len(t, storedFiles(dir), 1)
 	assert.Len(t, must(os.ReadFile(storedFiles(dir)[0])), processes*updates)
+}
+
+func TestStoredTokenThatLacksAConfiguredScope(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		store, more := auth.NewFileStore(t.TempDir()), []string{"write"}
+		w.signedIn(auth.TransportOptions{Store: store})
+		err := w.call(w.transport(auth.TransportOptions{Store: store, Scopes: more, Grant: auth.UserSignIn{NonInteractive: true}}), "")
+		assert.ErrorIs(t, err, auth.ErrSignInRequired)
+		assert.ErrorContains(t, err, `"read write"`)
+		for range 2 {
+			w.signedIn(auth.TransportOptions{Store: store, Scopes: more})
+		}
+		assert.Equal(t, []string{"read", "read write"}, w.issuer.asked("scope"))
+		assert.Len(t, w.issuer.registrations, 1)
+	})
+}
+
+// A fullDisk is a store that reads, and fails to write while full is set.
+type fullDisk struct {
+	auth.Store
+	full bool
+}
+
+func (d *fullDisk) Update(ctx context.Context, key auth.StoreKey, change func([]byte) ([]byte, error)) error {
+	return d.Store.Update(ctx, key, func(old []byte) ([]byte, error) {
+		data, err := change(old)
+		if d.full && !bytes.Equal(old, data) {
+			return nil, assert.AnError
+		}
+		return data, err
+	})
+}
+
+func TestRefreshTokenSurvivesAFailedSave(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		disk := &fullDisk{Store: auth.NewFileStore(t.TempDir())}
+		tr := w.signedIn(auth.TransportOptions{Store: disk})
+		w.expireEarly()
+		disk.full = true
+		require.ErrorIs(t, w.call(tr, ""), assert.AnError)
+		disk.full = false
+		time.Sleep(time.Hour)
+		require.NoError(t, w.call(tr, ""))
+		w.signedIn(auth.TransportOptions{Store: disk})
+		assert.Equal(t, []string{"authorization_code", "refresh_token", "refresh_token"}, w.issuer.sent("grant_type"))
+	})
 }

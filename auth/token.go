@@ -16,6 +16,7 @@ import (
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/cryptosigner"
 	"github.com/go-jose/go-jose/v4/jwt"
+	"golang.org/x/net/http/httpguts"
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/clientcredentials"
 )
@@ -23,7 +24,6 @@ import (
 const (
 	grantCode     = "authorization_code"
 	grantRefresh  = "refresh_token"
-	grantClient   = "client_credentials"
 	grantJWT      = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 	grantExchange = "urn:ietf:params:oauth:grant-type:token-exchange"
 
@@ -33,7 +33,7 @@ const (
 )
 
 // issue redeems a grant, and returns rec with the tokens that it brought.
-func (a *authority) issue(ctx context.Context, rec record, form url.Values) (*record, error) {
+func (a *authority) issue(ctx context.Context, rec record, grantType string, form url.Values) (*record, error) {
 	if a.dpop && rec.DPoPKey == nil {
 		// It is stored with the tokens, since the refresh token is bound to it too.
 		key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -43,31 +43,37 @@ func (a *authority) issue(ctx context.Context, rec record, form url.Values) (*re
 		rec.DPoPKey = &jose.JSONWebKey{Key: key}
 	}
 	form.Set("resource", a.resource)
-	token, err := a.requestToken(ctx, rec.Client, rec.DPoPKey, form)
+	token, err := a.requestToken(ctx, rec, grantType, form)
 	if err != nil {
 		return nil, fmt.Errorf("asking %.300q for a token: %w", a.TokenURL, errors.Join(err, a.guessed))
+	}
+	if !httpguts.ValidHeaderFieldValue(token.AccessToken) {
+		return nil, errors.New("the authorization server issued a token that does not fit in a header")
 	}
 	rec.DPoPBound = rec.DPoPKey != nil && strings.EqualFold(token.TokenType, "DPoP")
 	if !rec.DPoPBound && token.Type() != "Bearer" {
 		return nil, fmt.Errorf("the authorization server issued a token of the unknown type %.40q", token.TokenType)
 	}
 	granted, _ := token.Extra("scope").(string)
-	rec.Version, rec.Issuer, rec.Resource = recordVersion, a.Issuer, a.resource
-	rec.Scopes = union(rec.Scopes, strings.Fields(granted))
+	rec.Scopes, rec.minted = union(rec.Scopes, strings.Fields(granted)), true
 	rec.AccessToken, rec.RefreshToken = token.AccessToken, cmp.Or(token.RefreshToken, rec.RefreshToken)
 	if rec.RenewAt = token.Expiry.Round(0); !rec.RenewAt.IsZero() { // by the wall clock, which goes on while a laptop sleeps
 		rec.RenewAt = rec.RenewAt.Add(-min(renewalLead, time.Until(token.Expiry)/4))
 	}
-	return &rec, nil
+	return a.adopt(rec), nil
 }
 
-// requestToken sends one grant to the token endpoint, with a DPoP proof if there is a key.
-func (a *authority) requestToken(ctx context.Context, reg registration, key *jose.JSONWebKey, form url.Values) (*oauth2.Token, error) {
-	prover := &provingTransport{base: a.fence, key: key}
+// requestToken sends one grant to the token endpoint, as rec's client and with its DPoP key.
+func (a *authority) requestToken(ctx context.Context, rec record, grantType string, form url.Values) (*oauth2.Token, error) {
+	form.Set("grant_type", grantType)
+	if len(rec.Scopes) > 0 && grantType != grantCode && grantType != grantRefresh { // those stand for scopes that were granted
+		form.Set("scope", strings.Join(rec.Scopes, " "))
+	}
+	prover := &provingTransport{base: a.fence, key: rec.DPoPKey}
 	ctx = context.WithValue(ctx, oauth2.HTTPClient, newClient(prover))
 	for {
 		// Anew each time, since a client assertion is good for one request.
-		config, err := a.tokenConfig(reg, form)
+		config, err := a.tokenConfig(rec.Client, form)
 		if err != nil {
 			return nil, err
 		}
@@ -81,13 +87,12 @@ func (a *authority) requestToken(ctx context.Context, reg registration, key *jos
 			continue
 		}
 		// RetrieveError would print the whole response.
-		secrets := []string{config.ClientSecret}
+		secrets := []string{basicCredentials(config.ClientID, config.ClientSecret), config.ClientSecret}
 		for _, name := range []string{"refresh_token", "code", "code_verifier", "assertion", "client_assertion", "subject_token"} {
 			secrets = append(secrets, config.EndpointParams.Get(name))
 		}
-		return nil, &OAuthError{
-			Status: refusal.Response.StatusCode, Code: redact(refusal.ErrorCode, secrets...), Description: redact(refusal.ErrorDescription, secrets...),
-		}
+		err = &OAuthError{Status: refusal.Response.StatusCode, Code: refusal.ErrorCode, Description: refusal.ErrorDescription}
+		return nil, redactRefusal(err, secrets...)
 	}
 }
 

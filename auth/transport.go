@@ -55,7 +55,7 @@ type Transport struct {
 	open      context.Context // ends at Close
 	close     context.CancelFunc
 
-	current atomic.Pointer[credential]
+	current atomic.Pointer[record]
 	nonce   atomic.Value         // the server's latest for DPoP
 	zone    atomic.Pointer[zone] // where the server is, once that is known
 
@@ -63,6 +63,7 @@ type Transport struct {
 	renewing *semaphore.Weighted // guards the rest, and changes of current
 	asked    []string            // by the last grant that ran to its end
 	askedAt  time.Time
+	replaced []byte // the stored record that current has taken the place of
 }
 
 // NewTransport returns a transport for the MCP server at serverURL. Until that
@@ -88,10 +89,10 @@ func NewTransport(serverURL string, opts *TransportOptions) (*Transport, error) 
 		IdleConnTimeout: 90 * time.Second, TLSHandshakeTimeout: 10 * time.Second,
 	})
 	t.named = []string{origin(server), originOf(t.opts.Issuer)}
-	if z := hostZone(server.Hostname()); z != zonePublic {
-		t.zone.Store(new(min(z, zoneLoopback)))
+	if z := hostZone(server.Hostname()); z == zonePrivate || z == zoneLoopback {
+		t.zone.Store(&z)
 	}
-	t.current.Store(&credential{record: &record{}})
+	t.current.Store(&record{})
 	t.open, t.close = context.WithCancel(context.Background())
 	return t, nil
 }
@@ -154,7 +155,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 // send sends a copy of req that carries cred.
-func (t *Transport) send(req *http.Request, cred *credential, again bool) (_ *http.Response, err error) {
+func (t *Transport) send(req *http.Request, cred *record, again bool) (_ *http.Response, err error) {
 	ctx := req.Context()
 	if t.zone.Load() == nil {
 		// Only the first connection counts: over TLS, that one is really the server.
@@ -194,8 +195,8 @@ func (t *Transport) SignOut(ctx context.Context) error {
 		return err
 	}
 	defer t.renewing.Release(1)
-	t.asked = nil
-	t.current.Store(&credential{record: &record{}})
+	t.asked, t.replaced = nil, nil
+	t.current.Store(&record{})
 	if t.opts.Store == nil {
 		return nil
 	}

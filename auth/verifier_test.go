@@ -44,6 +44,11 @@ func TestJWTRefusals(t *testing.T) {
 			"a logout token":       {sign(s.keys[0], "logout+jwt", s.claims(nil)), "not an access token"},
 			"bound to a key":       {s.token(object{"cnf": object{"jkt": "x"}}), "bound to a key"},
 			"for nobody":           {s.token(object{"sub": nil}), "neither a subject"},
+			"a number as subject":  {s.token(object{"sub": 7, "client_id": "app"}), "no sub"},
+			"a user, no subject":   {s.token(object{"sub": nil, "preferred_username": "bob", "azp": "app"}), "no sub"},
+			"an ID token":          {s.token(object{"token_use": "id"}), "not an access token"},
+			"a refresh token":      {s.token(object{"typ": "Refresh"}), "not an access token"},
+			"the path in capitals": {s.token(object{"aud": "https://mcp.test/MCP"}), "another audience"},
 			"no JWT":               {"opaque-token", "not a JWT"},
 		} {
 			resp := w.present(tc.token)
@@ -60,7 +65,7 @@ func TestJWTPrincipal(t *testing.T) {
 		w.issuer.keys = append(w.issuer.keys, jose.JSONWebKey{Key: edKey, Algorithm: "EdDSA"})
 		verify := must(auth.JWTVerifier(issuerURL, serverURL, &auth.VerifierOptions{Base: w.base}))
 		for i, changes := range []object{
-			{"scope": "a  b", "client_id": "app"},
+			{"scope": "a  b", "client_id": "app", "aud": "HTTPS://MCP.test:443/mcp", "typ": "Bearer", "token_use": "access"},
 			{"scope": nil, "scp": []string{"a", "b"}, "cid": "app", "aud": []string{"other", serverURL}},
 			{"scope": nil, "scp": "a b", "azp": "app", "aud": serverURL + "/", "nbf": time.Now().Unix() + 59},
 		} {
@@ -217,6 +222,8 @@ func TestIntrospection(t *testing.T) {
 		"no audience":         {object{"aud": nil}, 401},
 		"another issuer":      {object{"iss": "other"}, 401},
 		"a refresh token":     {object{"token_type": "refresh_token"}, 401},
+		"a user, no subject":  {object{"sub": nil, "username": "bob", "client_id": "app"}, 401},
+		"a machine":           {object{"sub": nil, "client_id": "app"}, 200},
 		"active as text":      {object{"active": "true"}, 503},
 	} {
 		runInWorld(t, name, func(t *testing.T, w *world) {
