@@ -79,8 +79,8 @@ type ClientMetadata struct {
 func (m ClientMetadata) document(authMethod string, grants ...string) []byte {
 	kind := "web"
 	for _, redirect := range m.RedirectURIs {
-		if u, err := parseSecureURL(redirect); err != nil || hostZone(u.Hostname()) == zoneLoopback {
-			kind = "native" // loopback, or a scheme of the application's own
+		if u, err := parseSecureURL(redirect); err == nil && hostZone(u.Hostname()) == zoneLoopback {
+			kind = "native"
 		}
 	}
 	return codec.MustMarshal(struct {
@@ -98,8 +98,8 @@ func ClientMetadataHandler(m ClientMetadata) (http.Handler, error) {
 	if err := checkClientIDURL(m.ClientID); err != nil {
 		return nil, fmt.Errorf("auth: ClientMetadata.ClientID: %w", err)
 	}
-	if m.Name == "" || len(m.RedirectURIs) == 0 {
-		return nil, errors.New("auth: ClientMetadata needs a Name and RedirectURIs")
+	if m.Name == "" || len(m.RedirectURIs) == 0 || slices.ContainsFunc(m.RedirectURIs, func(s string) bool { return originOf(s) == "" }) {
+		return nil, errors.New("auth: ClientMetadata needs a Name, and RedirectURIs that are https or on loopback")
 	}
 	method := authNone
 	if m.JWKSURI != "" {

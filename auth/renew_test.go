@@ -88,6 +88,17 @@ func TestRefreshComesBeforeExpiry(t *testing.T) {
 	})
 }
 
+func TestSilentIssuerDoesNotStallAGoodToken(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		tr := w.signedIn(auth.TransportOptions{})
+		time.Sleep(time.Hour - 30*time.Second)
+		w.issuer.onToken(func(_ http.ResponseWriter, r *http.Request) bool { <-r.Context().Done(); return true })
+		start := time.Now()
+		assert.NoError(t, w.call(tr, ""))
+		assert.Equal(t, 2*time.Second, time.Since(start))
+	})
+}
+
 func TestRefreshOutlivesItsRequest(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		opts := auth.TransportOptions{Store: auth.NewFileStore(t.TempDir())}

@@ -198,15 +198,18 @@ func TestRegistration(t *testing.T) {
 }
 
 func TestClientMetadataHandler(t *testing.T) {
-	m := auth.ClientMetadata{ClientID: "https://app.test/c.json", Name: "App", RedirectURIs: []string{"app:/back"}, JWKSURI: "https://app.test/keys"}
+	m := auth.ClientMetadata{ClientID: "https://app.test/c.json", Name: "App", RedirectURIs: []string{"http://127.0.0.1/back"}, JWKSURI: "https://app.test/keys"}
 	page := httptest.NewRecorder()
 	must(auth.ClientMetadataHandler(m)).ServeHTTP(page, httptest.NewRequest(http.MethodGet, m.ClientID, nil))
-	assert.JSONEq(t, `{"client_id":"https://app.test/c.json","client_name":"App","redirect_uris":["app:/back"],
+	assert.JSONEq(t, `{"client_id":"https://app.test/c.json","client_name":"App","redirect_uris":["http://127.0.0.1/back"],
 		"jwks_uri":"https://app.test/keys","token_endpoint_auth_method":"private_key_jwt","application_type":"native",
 		"grant_types":["authorization_code","refresh_token"],"response_types":["code"]}`, page.Body.String())
 
 	_, err := auth.ClientMetadataHandler(auth.ClientMetadata{ClientID: m.ClientID})
 	assert.ErrorContains(t, err, "needs a Name")
+	m.RedirectURIs = []string{"http://app.test/back"}
+	_, err = auth.ClientMetadataHandler(m)
+	assert.ErrorContains(t, err, "https or on loopback")
 	m.ClientID = "https://app.test/"
 	_, err = auth.ClientMetadataHandler(m)
 	assert.ErrorContains(t, err, "have a path")

@@ -21,6 +21,9 @@ const (
 	maxStepUps = 2
 )
 
+// earlyRenewalWait is how long a request waits for a token that the server has not asked for.
+const earlyRenewalWait = 2 * time.Second
+
 // TransportOptions configures a [Transport].
 type TransportOptions struct {
 	// Client is who the application is to the authorization server. If it has
@@ -34,7 +37,8 @@ type TransportOptions struct {
 	// network, and it settles the matter when the MCP server advertises the
 	// issuer under another spelling than the issuer's metadata has.
 	Issuer string
-	// Scopes are asked for in addition to those that the server names.
+	// Scopes are asked for in addition to those that the server names. A stored
+	// token that was obtained without them is not used.
 	Scopes []string
 	// Store keeps a user's tokens between runs; by default they are kept in
 	// memory. Grants that need no user do not use it.
@@ -121,7 +125,9 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return t.opts.Base.RoundTrip(req)
 	}
 	if used := t.current.Load(); passed(used.RenewAt) && (used.RefreshToken != "" || !t.needsUser) {
-		_ = t.renew(req.Context(), used, nil) // the old token may still do, and if not the server will say so
+		ctx, cancel := context.WithTimeout(req.Context(), earlyRenewalWait)
+		_ = t.renew(ctx, used, nil) // the old token may still do, and if not the server will say so
+		cancel()
 	}
 	// Nobody wants to sign in only to end a session.
 	once := req.Method == http.MethodDelete || req.GetBody == nil && req.Body != nil && req.Body != http.NoBody
