@@ -54,5 +54,5 @@ func newServer(dir string) (*server.Server, error) {
 		folder = os.DirFS(dir)
 	}
 	s := server.New("handbook", "1.0.0", nil)
-	return s, skills.Enable(s, nil).Load(folder)
+	return s, skills.Enable(s, folder, nil)
 }

@@ -18,7 +18,7 @@ func TestServesItsSkill(t *testing.T) {
 		c, err := client.Connect(t.Context(), &transport.InProcess{Handler: s}, nil)
 		require.NoError(t, err)
 		defer c.Close()
-		source, err := skills.From(c, "handbook", nil)
+		source, err := skills.From(c, "handbook")
 		require.NoError(t, err)
 		skill, err := source.Get(t.Context(), "skill://release-notes/SKILL.md")
 		require.NoError(t, err)

@@ -15,10 +15,10 @@ import (
 func Example() {
 	ctx := context.Background()
 	s := server.New("handbook", "1.0.0", nil)
-	if err := skills.Enable(s, nil).Load(fstest.MapFS{
+	if err := skills.Enable(s, fstest.MapFS{
 		"refunds/SKILL.md": {Data: []byte("---\nname: refunds\ndescription: Refund an order.\n---\nSee email.md.\n")},
 		"refunds/email.md": {Data: []byte("Your money is on its way.")},
-	}); err != nil {
+	}, nil); err != nil {
 		log.Fatal(err)
 	}
 
@@ -26,7 +26,7 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	source, err := skills.From(c, "handbook", nil)
+	source, err := skills.From(c, "handbook")
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -10,6 +10,43 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
+// Frontmatter is the YAML at the head of a SKILL.md. It is the author's word: a
+// host must not act on a field such as allowed-tools without the user's approval.
+type Frontmatter map[string]any
+
+// Name returns the skill's name, which is a label and need not be unique.
+func (f Frontmatter) Name() string { return f.text("name") }
+
+// Description says what the skill does, and when to use it.
+func (f Frontmatter) Description() string { return f.text("description") }
+
+func (f Frontmatter) text(field string) string {
+	text, _ := f[field].(string)
+	return text
+}
+
+var namePattern = regexp.MustCompile(`^[a-z0-9]+(-[a-z0-9]+)*$`)
+
+// check holds f to what both sides rely on.
+func (f Frontmatter) check(folder string) error {
+	switch name := f.Name(); {
+	case len(name) > 64 || !namePattern.MatchString(name):
+		return fmt.Errorf("the name %.100q must be text of 1 to 64 lowercase letters and digits, with single hyphens between them", name)
+	case name != folder:
+		return fmt.Errorf("the name %q must be that of its folder, %.100q", name, folder)
+	case f.Description() == "":
+		return errors.New("the front matter needs a description, as text")
+	}
+	return nil
+}
+
+func (f Frontmatter) checkLength(field string, limit int) error {
+	if n := utf8.RuneCountInString(f.text(field)); n > limit {
+		return fmt.Errorf("the %s has %d characters, and may have %d", field, n, limit)
+	}
+	return nil
+}
+
 // maxFrontmatter bounds the text, and also what its aliases expand to.
 const maxFrontmatter = 64 << 10
 

@@ -72,7 +72,7 @@ func TestInvalidEntries(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, _ := foreign(entry, nil)
-			h := connect(t, s, nil, nil)
+			h := connect(t, s, nil)
 			assert.Empty(t, h.uris())
 			_, err := h.Get(t.Context(), root+"SKILL.md")
 			assert.ErrorIs(t, err, client.ErrInvalidResult)
@@ -98,11 +98,11 @@ func TestLoadVerifies(t *testing.T) {
 		"no front matter": {consistent("Body."), "Body.", "differs from its entry", 1},
 		"too large":       {entryOf(front, manifest(huge)), head("a"), "at most 512 files", 0},
 		"too many":        {entryOf(front, manifest(many...)), head("a"), "at most 512 files", 0},
-		"dynamic":         {entryOf(front, `"dynamic"`), head("a"), "AllowDynamic", 0},
+		"dynamic":         {entryOf(front, `"dynamic"`), head("a"), "cannot be verified", 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, reads := foreign(tc.entry, files{"SKILL.md": tc.text})
-			h := connect(t, s, nil, nil)
+			h := connect(t, s, nil)
 			skill, err := h.Get(t.Context(), root+"SKILL.md")
 			require.NoError(t, err)
 			loaded, err := h.Load(t.Context(), skill)
@@ -115,7 +115,7 @@ func TestLoadVerifies(t *testing.T) {
 
 func TestReadsOnlyWhatIsListedAndNeeded(t *testing.T) {
 	s, reads := foreign(entryOf(front, manifest(listed("x", "x"), listed("y", "y"))), files{"SKILL.md": head("a"), "x": "x", "y": "y", "z": "z"})
-	h := connect(t, s, nil, nil)
+	h := connect(t, s, nil)
 	require.Len(t, h.uris(), 1)
 	assert.Empty(t, *reads)
 	skill, loaded := h.load(root + "SKILL.md")
@@ -130,17 +130,15 @@ func TestReadsOnlyWhatIsListedAndNeeded(t *testing.T) {
 		_, err := loaded.ReadFile(t.Context(), name)
 		assert.ErrorIs(t, err, skills.ErrMismatch)
 	}
-	_, err := loaded.ReadDir(t.Context(), "..")
-	assert.ErrorIs(t, err, skills.ErrMismatch)
 	assert.Equal(t, []string{"SKILL.md", "x"}, *reads)
 
-	_, err = h.Get(t.Context(), "git://repo/b/SKILL.md")
+	_, err := h.Get(t.Context(), "git://repo/b/SKILL.md")
 	assert.ErrorIs(t, err, client.ErrInvalidResult, "the answer is about another skill")
 }
 
 func TestOrigin(t *testing.T) {
 	s, _ := foreign(entryOf(front, manifest(listed("x", "x"))), files{"SKILL.md": head("a")})
-	h := connect(t, s, nil, nil)
+	h := connect(t, s, nil)
 	skill, _ := h.load(root + "SKILL.md")
 	const stored = "v1:03ce53f4463356759c49d240dc29e2141d36b2aa86d91a09c7382cee432f4465" // hosts keep these
 	assert.Equal(t, stored, skill.Fingerprint())
@@ -151,44 +149,30 @@ func TestOrigin(t *testing.T) {
 	assert.NotEqual(t, stored, skill.Fingerprint())
 	_, err := h.Load(t.Context(), skill)
 	assert.ErrorContains(t, err, `came from "elsewhere"`)
-	_, err = skills.From(h.client, "", nil)
+	_, err = skills.From(h.client, "")
 	assert.ErrorContains(t, err, "needs an origin")
 
 	plain, err := client.Connect(t.Context(), &transport.InProcess{Handler: server.New("plain", "1", nil)}, nil)
 	require.NoError(t, err)
 	defer plain.Close()
-	_, err = skills.From(plain, "plain", nil)
+	_, err = skills.From(plain, "plain")
 	assert.ErrorIs(t, err, skills.ErrUnsupported)
 }
 
-func TestDynamicSkill(t *testing.T) {
-	s, _ := foreign(entryOf(front, `"dynamic"`), files{"SKILL.md": head("a"), "d/x%20y": "live", "huge": strings.Repeat("x", 16<<20)})
-	allow := &skills.SourceOptions{AllowDynamic: true}
-	skill, loaded := connect(t, s, nil, allow).load(root + "SKILL.md")
-	assert.Empty(t, skill.Fingerprint())
-	data, err := loaded.ReadFile(t.Context(), "d/x y")
+func TestDynamicSkillIsListedWithNoFingerprint(t *testing.T) {
+	s, _ := foreign(entryOf(front, `"dynamic"`), nil)
+	all, err := client.Collect(connect(t, s, nil).List(t.Context()))
 	require.NoError(t, err)
-	assert.Equal(t, "live", string(data))
-	_, err = loaded.ReadFile(t.Context(), "../b/x")
-	assert.ErrorIs(t, err, skills.ErrMismatch)
-	_, err = loaded.ReadFile(t.Context(), "huge")
-	assert.ErrorContains(t, err, "at most 512 files")
-	_, err = loaded.ReadDir(t.Context(), "d")
-	assert.ErrorIs(t, err, skills.ErrUnsupported)
+	require.Len(t, all, 1)
+	assert.Empty(t, all[0].Fingerprint())
+}
 
-	s.AddExtension(skills.Extension, map[string]bool{"directoryRead": true})
-	server.AddMethod(s, "resources/directory/read", func(_ context.Context, p map[string]string) (json.RawMessage, error) {
-		return json.RawMessage(map[string]string{
-			root + "d":  `{"resources":[{"uri":"` + root + `d/x%20y"},{"uri":"git://repo/b/d/z"}],"nextCursor":"2"}`,
-			root + "d2": `{"resources":[{"uri":"` + root + `d/e","mimeType":"inode/directory"}]}`,
-			root + "e":  `{"nextCursor":"2"}`,
-			root + "e2": `{"nextCursor":"2"}`,
-		}[p["uri"]+p["cursor"]]), nil
-	})
-	_, loaded = connect(t, s, nil, allow).load(root + "SKILL.md")
-	names, err := loaded.ReadDir(t.Context(), "d/")
+func TestServerCannotClaimAnOrigin(t *testing.T) {
+	s, _ := foreign(`{"origin":"trusted",`+entryOf(front, manifest())[1:], nil)
+	h := connect(t, s, nil)
+	all, err := client.Collect(h.List(t.Context()))
 	require.NoError(t, err)
-	assert.Equal(t, []string{"e/", "x y"}, names)
-	_, err = loaded.ReadDir(t.Context(), "e")
-	assert.ErrorContains(t, err, "at most 512 files", "its pages never end")
+	got, err := h.Get(t.Context(), root+"SKILL.md")
+	require.NoError(t, err)
+	assert.Equal(t, []string{"here", "here"}, []string{all[0].Origin, got.Origin})
 }

@@ -1,7 +1,7 @@
 // Package skills is the skills extension: a server publishes Agent Skills,
 // folders of instructions for a model, as resources with a manifest.
 //
-// A server calls [Enable] and [Catalog.Load]. A host calls [From], and gets
+// A server calls [Enable]. A host calls [From], and gets
 // content only after it was verified against the skill's entry.
 package skills
 
@@ -9,19 +9,21 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
+	"net/url"
+	"path"
 	"regexp"
+	"slices"
+	"strings"
 )
 
 // Extension is the extension's identifier.
 const Extension = "io.modelcontextprotocol/skills"
 
 const (
-	methodList      = "skills/list"
-	methodGet       = "skills/get"
-	methodDirectory = "resources/directory/read"
-
-	mainFile      = "SKILL.md"
-	directoryType = "inode/directory"
+	methodList = "skills/list"
+	methodGet  = "skills/get"
+	mainFile   = "SKILL.md"
 
 	// What the spec has every host accept of one skill.
 	maxFiles = 512
@@ -41,42 +43,65 @@ func describe(uri string, data []byte) File {
 	return File{uri, fmt.Sprintf("sha256:%x", sha256.Sum256(data)), int64(len(data))}
 }
 
-// Frontmatter is the YAML at the head of a SKILL.md. It is the author's word: a
-// host must not act on a field such as allowed-tools without the user's approval.
-type Frontmatter map[string]any
-
-// Name returns the skill's name, which is a label and need not be unique.
-func (f Frontmatter) Name() string { return f.text("name") }
-
-// Description says what the skill does, and when to use it.
-func (f Frontmatter) Description() string { return f.text("description") }
-
-func (f Frontmatter) text(field string) string {
-	text, _ := f[field].(string)
-	return text
+// A Skill is a server's entry for one skill. Origin and URI together identify it.
+type Skill struct {
+	Origin      string      `json:"origin,omitempty"` // the host's label for the server
+	URI         string      `json:"uri"`              // of its SKILL.md
+	Frontmatter Frontmatter `json:"frontmatter"`
+	Files       []File      `json:"resources"` // nil if the skill is dynamic
 }
 
-var namePattern = regexp.MustCompile(`^[a-z0-9]+(-[a-z0-9]+)*$`)
-
-// check holds f to what both sides rely on.
-func (f Frontmatter) check(folder string) error {
-	switch name := f.Name(); {
-	case len(name) > 64 || !namePattern.MatchString(name):
-		return fmt.Errorf("the name %.100q must be text of 1 to 64 lowercase letters and digits, with single hyphens between them", name)
-	case name != folder:
-		return fmt.Errorf("the name %q must be that of its folder, %.100q", name, folder)
-	case f.Description() == "":
-		return errors.New("the front matter needs a description, as text")
+// Fingerprint is what a stored approval must be bound to: it changes with the
+// origin and with any file. It is "" for a dynamic skill, which no approval covers.
+func (s *Skill) Fingerprint() string {
+	if s.Files == nil {
+		return ""
 	}
-	return nil
+	files := slices.SortedFunc(slices.Values(s.Files), func(a, b File) int { return strings.Compare(a.URI, b.URI) })
+	text := fmt.Appendf(nil, "%q %q", s.Origin, s.URI)
+	for _, f := range files {
+		text = fmt.Appendf(text, " %q %q", f.URI, f.Digest)
+	}
+	return fmt.Sprintf("v1:%x", sha256.Sum256(text))
+}
+
+var digestPattern = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
+
+// index checks the entry, and returns its files by their paths in its folder.
+func (s *Skill) index() (map[string]File, error) {
+	root, ok := strings.CutSuffix(s.URI, "/"+mainFile)
+	if !ok {
+		return nil, errors.New("the URI must end in /" + mainFile)
+	}
+	if err := s.Frontmatter.check(path.Base(root)); err != nil || s.Files == nil {
+		return nil, err
+	}
+	files := map[string]File{}
+	for _, f := range s.Files {
+		name, inside := strings.CutPrefix(f.URI, root+"/")
+		if decoded, err := url.PathUnescape(name); err == nil {
+			name = decoded
+		}
+		if _, twice := files[name]; twice || !inside || !isLocal(name) {
+			return nil, fmt.Errorf("%.200q is listed twice, or is outside the skill's folder", f.URI)
+		} else if f.Size < 0 || !digestPattern.MatchString(f.Digest) {
+			return nil, fmt.Errorf("%.200q has a malformed size or digest", f.URI)
+		}
+		files[name] = f
+	}
+	if files[mainFile].URI != s.URI {
+		return nil, errors.New("the manifest lacks " + mainFile)
+	}
+	return files, nil
+}
+
+// isLocal reports whether a path stays inside its folder, also where a backslash parts it.
+func isLocal(name string) bool {
+	return fs.ValidPath(name) && name != "." && !strings.ContainsAny(name, "\\\x00")
 }
 
 // params are those of all three methods.
 type params struct {
 	URI    string `json:"uri,omitempty"`
 	Cursor string `json:"cursor,omitempty"`
-}
-
-type settings struct {
-	DirectoryRead bool `json:"directoryRead"`
 }

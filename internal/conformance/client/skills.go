@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"path"
 
 	"github.com/towpath-mcp/towpath/client"
 	"github.com/towpath-mcp/towpath/ext/skills"
@@ -20,7 +19,7 @@ func forEachSkill(use func(context.Context, *skills.Source, *skills.Skill) error
 			return err
 		}
 		defer c.Close()
-		source, err := skills.From(c, "suite", nil)
+		source, err := skills.From(c, "suite")
 		if err != nil {
 			return err
 		}
@@ -42,9 +41,8 @@ func readSkill(ctx context.Context, source *skills.Source, skill *skills.Skill) 
 	if err != nil {
 		return err
 	}
-	folder, _ := path.Split(skill.URI)
-	for _, f := range skill.Files {
-		if _, err := loaded.ReadFile(ctx, f.URI[len(folder):]); err != nil {
+	for _, name := range loaded.Paths() {
+		if _, err := loaded.ReadFile(ctx, name); err != nil {
 			return err
 		}
 	}

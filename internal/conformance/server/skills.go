@@ -17,7 +17,7 @@ func init() { features = append(features, addSkills) }
 func addSkills(s *server.Server) {
 	folder, err := fs.Sub(skillFiles, "skills_data")
 	if err == nil {
-		err = skills.Enable(s, nil).Load(folder)
+		err = skills.Enable(s, folder, nil)
 	}
 	if err != nil {
 		log.Fatal(err)

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -52,19 +54,19 @@ type host struct {
 	client *client.Client
 }
 
-func connect(t *testing.T, h transport.Handler, p *transport.Principal, opts *skills.SourceOptions) host {
+func connect(t *testing.T, h transport.Handler, p *transport.Principal) host {
 	c, err := client.Connect(t.Context(), &transport.InProcess{Handler: h, Principal: p}, nil)
 	require.NoError(t, err)
 	t.Cleanup(func() { c.Close() })
-	source, err := skills.From(c, "here", opts)
+	source, err := skills.From(c, "here")
 	require.NoError(t, err)
 	return host{source, t, c}
 }
 
 func serve(t *testing.T, fsys fs.FS) (host, error) {
 	s := server.New("test", "1", nil)
-	err := skills.Enable(s, nil).Load(fsys)
-	return connect(t, s, nil, nil), err
+	err := skills.Enable(s, fsys, nil)
+	return connect(t, s, nil), err
 }
 
 func (h host) uris() (uris []string) {
@@ -114,9 +116,7 @@ func TestFilesArriveAsTheyAre(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, want, string(data))
 	}
-	names, err := loaded.ReadDir(t.Context(), ".")
-	require.NoError(t, err)
-	assert.Equal(t, []string{"SKILL.md", "empty.md", "inner/", "ref.md", "ref/"}, names)
+	assert.Equal(t, slices.Sorted(maps.Keys(own)), loaded.Paths())
 
 	resources, err := client.Collect(h.client.Resources(t.Context()))
 	require.NoError(t, err)
@@ -239,7 +239,7 @@ func TestLinksAreNotFollowed(t *testing.T) {
 	}
 }
 
-func TestPages(t *testing.T) {
+func TestManySkills(t *testing.T) {
 	all := files{}
 	var want []string
 	for i := range 250 {
@@ -249,30 +249,51 @@ func TestPages(t *testing.T) {
 	h, err := serve(t, all.fs())
 	require.NoError(t, err)
 	assert.Equal(t, want, h.uris())
-
-	var page struct {
-		Skills []any `json:"skills"`
-	}
-	require.NoError(t, h.client.Request(t.Context(), "skills/list", map[string]string{"cursor": "v1.skill://s248/SKILL.md"}, &page))
-	assert.Len(t, page.Skills, 2, "a cursor of the first format")
 	assert.ErrorIs(t, h.client.Request(t.Context(), "skills/list", map[string]string{"cursor": "x"}, nil), errInvalidParams)
 }
 
-func TestLoadAgain(t *testing.T) {
-	s := server.New("test", "1", nil)
-	catalog := skills.Enable(s, &skills.Options{TTL: time.Hour})
-	h := connect(t, s, nil, nil)
+func TestFileSystems(t *testing.T) {
+	h, err := serve(t, files{"SKILL.md": head("a"), "B/b/SKILL.md": head("b")}.fs())
+	require.NoError(t, err)
+	assert.Equal(t, []string{"skill://a/SKILL.md", "skill://a/B/b/SKILL.md"}, h.uris(), "one skill, with another in it")
+
+	h, err = serve(t, os.DirFS(filepath.Join(t.TempDir(), "missing")))
+	assert.ErrorIs(t, err, fs.ErrNotExist)
 	assert.Empty(t, h.uris())
-	require.NoError(t, catalog.Load(files{"a/SKILL.md": head("a"), "a/x": "old", "b/SKILL.md": head("b")}.fs()))
+
+	h, err = serve(t, locked{files{"a/SKILL.md": head("a"), `a/x\y`: "", "lost+found/x": "", "ok/SKILL.md": head("ok")}.fs()})
+	assert.ErrorContains(t, err, `a/x\y: hosts refuse`)
+	assert.ErrorIs(t, err, fs.ErrPermission)
+	assert.Equal(t, []string{"skill://ok/SKILL.md"}, h.uris())
+}
+
+// locked has a folder that cannot be read.
+type locked struct{ fs.FS }
+
+func (l locked) Open(name string) (fs.File, error) {
+	if name == "lost+found" {
+		return nil, &fs.PathError{Op: "open", Path: name, Err: fs.ErrPermission}
+	}
+	return l.FS.Open(name)
+}
+
+func TestUpdatedSkill(t *testing.T) {
+	var current *server.Server
+	deploy := func(f files) {
+		current = server.New("test", "1", nil)
+		require.NoError(t, skills.Enable(current, f.fs(), nil))
+	}
+	deploy(files{"a/SKILL.md": head("a"), "a/x": "old"})
+	h := connect(t, transport.HandlerFunc(func(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
+		res, err := current.Handle(ctx, req, n)
+		res.Cache.TTL = time.Hour
+		return res, err
+	}), nil)
 	before, held := h.load("skill://a/SKILL.md")
 	_, err := h.client.ReadResource(t.Context(), "skill://a/x") // now in the client's cache
 	require.NoError(t, err)
 
-	require.NoError(t, catalog.Load(files{"SKILL.md": head("a"), "x": "new", "y": "added"}.fs()))
-	require.ErrorIs(t, catalog.Load(os.DirFS(filepath.Join(t.TempDir(), "missing"))), fs.ErrNotExist)
-	assert.Equal(t, []string{before.URI}, h.uris())
-	_, err = h.client.ReadResource(t.Context(), "skill://b/SKILL.md")
-	assert.ErrorIs(t, err, errInvalidParams)
+	deploy(files{"a/SKILL.md": head("a"), "a/x": "new", "a/y": "added"})
 	after, fresh := h.load(before.URI)
 	assert.NotEqual(t, before.Fingerprint(), after.Fingerprint())
 	for _, name := range []string{"x", "y"} {
@@ -287,17 +308,17 @@ func TestAccess(t *testing.T) {
 	s := server.New("test", "1", &server.Options{Visible: func(ctx context.Context, f server.Feature) bool {
 		return !strings.HasPrefix(f.Name, "skill://co/staff/") || server.Principal(ctx).HasScopes("staff")
 	}})
-	require.NoError(t, skills.Enable(s, &skills.Options{Scopes: []string{"read"}}).
-		Load(files{"co/open/SKILL.md": head("open"), "co/staff/SKILL.md": head("staff")}.fs()))
-	assert.Len(t, connect(t, s, &transport.Principal{Scopes: []string{"read", "staff"}}, nil).uris(), 2)
+	both := files{"co/open/SKILL.md": head("open"), "co/staff/SKILL.md": head("staff")}
+	require.NoError(t, skills.Enable(s, both.fs(), &skills.Options{Scopes: []string{"read"}}))
+	assert.Len(t, connect(t, s, &transport.Principal{Scopes: []string{"read", "staff"}}).uris(), 2)
 
-	guest := connect(t, s, &transport.Principal{Scopes: []string{"read"}}, nil)
+	guest := connect(t, s, &transport.Principal{Scopes: []string{"read"}})
 	assert.Equal(t, []string{"skill://co/open/SKILL.md"}, guest.uris())
 	children, err := guest.directory("skill://co")
 	require.NoError(t, err)
 	assert.Equal(t, []string{"skill://co/open open inode/directory"}, children)
 
-	anonymous := connect(t, s, nil, nil)
+	anonymous := connect(t, s, nil)
 	for h, want := range map[host]error{guest: errInvalidParams, anonymous: &jsonrpc.Error{Code: mcp.CodeInsufficientScope}} {
 		_, err := h.Get(t.Context(), "skill://co/staff/SKILL.md")
 		assert.ErrorIs(t, err, want)
