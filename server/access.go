@@ -1,7 +1,10 @@
 package server
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"net/url"
 	"slices"
 
 	"github.com/towpath-mcp/towpath/jsonrpc"
@@ -24,22 +27,44 @@ func (s *Server) target(ctx context.Context, req *transport.Request) (*entry, er
 	if req.Name == "" {
 		return nil, invalidParams("%q must be a string that is not empty", transport.NameParam(req.Method))
 	}
-	r := &s.tools
 	switch req.Method {
 	case mcp.MethodReadResource:
 		return s.findResource(ctx, req, req.Name)
 	case mcp.MethodGetPrompt:
-		r = &s.prompts
+		return s.prompts.find(ctx, req, req.Name)
 	}
-	return r.permit(ctx, req, req.Name)
+	return s.tools.find(ctx, req, req.Name)
 }
 
-func (r *registry) permit(ctx context.Context, req *transport.Request, name string) (*entry, error) {
-	e := r.find(ctx, req, name)
-	if e == nil {
+// find returns the feature of that name, if the principal may use it.
+func (r *registry) find(ctx context.Context, req *transport.Request, name string) (*entry, error) {
+	e := r.get(name)
+	if e == nil || !r.server.Visible(ctx, req, e.Feature) {
 		return nil, jsonrpc.Errorf(jsonrpc.CodeInvalidParams, "unknown %s: %.200q", r.kind, name)
 	}
 	return e, e.checkScopes(req)
+}
+
+// findResource picks the entry for uri before it asks who may use that, so that
+// a wider template is no way around a hidden or protected one. Nor is another
+// spelling of uri. The entry is nil only if nothing serves uri.
+func (s *Server) findResource(ctx context.Context, req *transport.Request, uri string) (*entry, error) {
+	e := s.resolve(uri)
+	if e == nil {
+		return nil, cmp.Or[error](s.checkURI(uri), mcp.ResourceNotFound(uri))
+	}
+	guards, decoded := []*entry{e}, uri
+	if plain, err := url.PathUnescape(uri); err == nil && plain != uri {
+		guards, decoded = append(guards, cmp.Or(s.resolve(plain), e)), plain
+	}
+	var lacking error
+	for _, guard := range guards {
+		if !s.Visible(ctx, req, Feature{Kind: guard.Kind, Name: guard.Name, URI: decoded}) {
+			return e, mcp.ResourceNotFound(uri)
+		}
+		lacking = cmp.Or(lacking, guard.checkScopes(req))
+	}
+	return e, lacking
 }
 
 func (e *entry) checkScopes(req *transport.Request) error {
@@ -52,7 +77,7 @@ func (e *entry) checkScopes(req *transport.Request) error {
 // Visible reports whether [Options.Visible] lets req see f. It is for
 // extensions whose own methods tell of a feature.
 func (s *Server) Visible(ctx context.Context, req *transport.Request, f Feature) bool {
-	return s.opts.Visible == nil || s.opts.Visible(s.newCall(ctx, req, transport.Discard), f)
+	return s.opts.Visible == nil || s.opts.Visible(&call{Context: ctx, server: s, req: req}, f)
 }
 
 // Authorize implements [transport.Authorizer].
@@ -73,6 +98,6 @@ func (s *Server) Authorize(ctx context.Context, req *transport.Request) (err err
 }
 
 func lacksScope(err error) bool {
-	e := protocolError(err)
-	return e != nil && e.Code == mcp.CodeInsufficientScope
+	_, ok := errors.AsType[*transport.ScopeError](err)
+	return ok
 }

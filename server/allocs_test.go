@@ -24,7 +24,7 @@ func TestAllocationsDoNotGrowWithTheTools(t *testing.T) {
 			server.AddTool(s, mcp.Tool{Name: "t" + strconv.Itoa(i)}, func(_ context.Context, in input) (string, error) { return in.Text, nil })
 		}
 		for req, most := range map[*transport.Request]float64{
-			toolCall(t, "t0", `{"text":"hello"}`): 7,
+			toolCall(t, "t0", `{"text":"hello"}`): 6,
 			request(t, mcp.MethodListTools, "{}"): 0,
 		} {
 			succeed(t, s, req)

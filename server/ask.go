@@ -47,7 +47,7 @@ func AskForm[T any](ctx context.Context, key, message string, requested mcp.Sche
 	var answer T
 	form, err := schema.Form[T](requested)
 	if err != nil {
-		return answer, internalError(fmt.Errorf("the form of question %q: %w", key, err))
+		return answer, internalErrorf("the form of question %q: %v", key, err)
 	}
 	content, err := elicit(ctx, key, mcp.ElicitParams{Mode: mcp.ElicitForm, Message: message, RequestedSchema: form.Schema()})
 	if err != nil {
@@ -55,7 +55,7 @@ func AskForm[T any](ctx context.Context, key, message string, requested mcp.Sche
 	}
 	if err := form.Decode(content, &answer); err != nil {
 		var none T
-		return none, badAnswer(key, err)
+		return none, badAnswer(key, err.Error())
 	}
 	return answer, nil
 }
@@ -65,7 +65,7 @@ func AskForm[T any](ctx context.Context, key, message string, requested mcp.Sche
 // open it. It works like [Ask].
 func AskURL(ctx context.Context, key, message, pageURL string) error {
 	if u, err := url.Parse(pageURL); err != nil || !u.IsAbs() {
-		return internalError(fmt.Errorf("the URL of question %q is not an absolute URL", key))
+		return internalErrorf("the URL of question %q is not an absolute URL", key)
 	}
 	_, err := elicit(ctx, key, mcp.ElicitParams{Mode: mcp.ElicitURL, Message: message, URL: pageURL})
 	return err
@@ -94,7 +94,7 @@ func elicit(ctx context.Context, key string, params mcp.ElicitParams) (json.RawM
 	case mcp.ElicitCancel:
 		return nil, ErrDismissed
 	}
-	return nil, badAnswer(key, errors.New(`"action" must be "accept", "decline" or "cancel"`))
+	return nil, badAnswer(key, `"action" must be "accept", "decline" or "cancel"`)
 }
 
 // Sample asks the client's model for a message. It works like [Ask].
@@ -111,7 +111,7 @@ func Sample(ctx context.Context, key string, params mcp.CreateMessageParams) (*m
 		return nil, err
 	}
 	if result.Role != mcp.RoleAssistant && result.Role != mcp.RoleUser {
-		return nil, badAnswer(key, errors.New(`"role" must be "assistant" or "user"`))
+		return nil, badAnswer(key, `"role" must be "assistant" or "user"`)
 	}
 	return &result, nil
 }
@@ -123,39 +123,33 @@ func Roots(ctx context.Context, key string) ([]mcp.Root, error) {
 		return nil, err
 	}
 	if result.Roots == nil {
-		return nil, badAnswer(key, errors.New(`"roots" is missing`))
+		return nil, badAnswer(key, `"roots" is missing`)
 	}
 	return result.Roots, nil
 }
 
 func ask(ctx context.Context, key, identity, method string, params any, needs mcp.ClientCapabilities, result any) error {
 	c := callFrom(ctx)
-	if c == nil || c.dialog == nil {
+	if c == nil || !c.dialog.possible {
 		return errCannotAsk
+	}
+	if answer := c.dialog.answer(key, identity); answer != nil {
+		if codec.Unmarshal(answer, result) != nil {
+			return badAnswer(key, "it is no result of "+method)
+		}
+		return nil
+	}
+	if !covers(c.req.Meta.Capabilities(), needs) {
+		return mcp.MissingCapability(needs)
 	}
 	encoded, err := codec.Marshal(params)
 	if err != nil {
-		return internalError(fmt.Errorf("question %q: %w", key, err))
+		return internalErrorf("question %q: %v", key, err)
 	}
-	answer, ok := c.dialog.answer(key, identity, mcp.InputRequest{Method: method, Params: encoded})
-	if !ok {
-		if !covers(c.req.Meta.Capabilities(), needs) {
-			c.dialog.withdraw(key)
-			return mcp.MissingCapability(needs)
-		}
-		return ErrInputRequired
-	}
-	if err := codec.Unmarshal(answer, result); err != nil {
-		return badAnswer(key, fmt.Errorf("it is no result of %s", method))
-	}
-	return nil
-}
-
-func (d *dialog) withdraw(key string) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	delete(d.pending, key)
-	delete(d.Questions, key)
+	c.dialog.mu.Lock()
+	defer c.dialog.mu.Unlock()
+	put(&c.dialog.pending, key, mcp.InputRequest{Method: method, Params: encoded})
+	return ErrInputRequired
 }
 
 func covers(has, needs mcp.ClientCapabilities) bool {
@@ -174,7 +168,7 @@ func covers(has, needs mcp.ClientCapabilities) bool {
 	return has.Elicitation.Form != nil || has.Elicitation.URL == nil // no mode means forms
 }
 
-func badAnswer(key string, why error) error {
+func badAnswer(key, why string) error {
 	return invalidParams("inputResponses[%q]: %v", key, why)
 }
 
@@ -183,10 +177,10 @@ func badAnswer(key string, why error) error {
 // JSON in requestState, so keep it small.
 func Remember[T any](ctx context.Context, key string, compute func() (T, error)) (value T, err error) {
 	c := callFrom(ctx)
-	if c == nil || c.dialog == nil {
+	if c == nil || !c.dialog.possible {
 		return value, errCannotAsk
 	}
-	d := c.dialog
+	d := &c.dialog
 	d.mu.Lock()
 	data, ok := d.Values[key]
 	d.mu.Unlock()

@@ -18,7 +18,7 @@ type call struct {
 	context.Context
 	server *Server
 	req    *transport.Request
-	dialog *dialog // nil where the method cannot ask for input
+	dialog dialog
 
 	mu       sync.Mutex
 	notifier transport.Notifier // nil once the handler has returned
@@ -40,10 +40,6 @@ func callFrom(ctx context.Context) *call {
 	return c
 }
 
-func (s *Server) newCall(ctx context.Context, req *transport.Request, n transport.Notifier) *call {
-	return &call{Context: ctx, server: s, req: req, notifier: n}
-}
-
 func (c *call) end() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -51,30 +47,39 @@ func (c *call) end() {
 }
 
 // handlerOf runs users' code, and turns what it returns into what the client is told.
-func (s *Server) handlerOf(run func(*call) (transport.Result, error)) transport.HandlerFunc {
+func handlerOf[Out any](s *Server, run func(*call) (Out, error), encode func(Out) (transport.Result, error)) transport.HandlerFunc {
 	return func(ctx context.Context, req *transport.Request, n transport.Notifier) (res transport.Result, err error) {
 		// Also here, since a tool's middleware may move the run to a goroutine of its own.
 		defer s.contain(ctx, req, &err)
-		c := s.newCall(ctx, req, n)
+		c := &call{Context: ctx, server: s, req: req, notifier: n}
 		defer c.end()
-		if c.dialog, err = s.resumeDialog(ctx, req); err != nil {
-			return transport.Result{}, err
+		if err := c.resumeDialog(); err != nil {
+			return res, err
 		}
-		res, err = run(c)
-		if err == nil {
-			return res, nil
+		out, err := run(c)
+		if err != nil {
+			return c.failed(err)
 		}
-		noteFailure(ctx, err)
-		switch {
-		case protocolError(err) != nil:
-			return transport.Result{}, err
-		case c.dialog.waiting():
-			return s.suspendDialog(c)
-		case req.Method == mcp.MethodCallTool:
-			return toolError(err), nil
+		if res, err = encode(out); err != nil { // the server's fault, which the client cannot correct
+			s.opts.Logger.ErrorContext(c, "handler returned an invalid result", "method", req.Method, "name", req.Name, "error", err)
+			return res, internalErrorf("the server produced an invalid result: %v", err)
 		}
-		return transport.Result{}, internalError(err)
+		return res, nil
 	}
+}
+
+// failed makes a handler's error a question or a tool's result, if it is one.
+func (c *call) failed(err error) (transport.Result, error) {
+	noteFailure(c, err)
+	switch {
+	case protocolError(err) != nil:
+		return transport.Result{}, err
+	case c.dialog.waiting():
+		return c.suspendDialog()
+	case c.req.Method != mcp.MethodCallTool:
+		return transport.Result{}, err
+	}
+	return transport.Result{Body: jsonrpc.Object{textContent(err.Error()), isErrorMember}}, nil
 }
 
 // Request returns the request that a handler is serving, or nil. It has the
@@ -103,18 +108,6 @@ func Progress(ctx context.Context, progress, total float64, message string) {
 	if c == nil || c.req.Meta.ProgressToken.IsZero() {
 		return
 	}
-	params, ok := progressParams(progress, total, message)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !ok || c.notifier == nil || (c.reported && progress <= c.progress) {
-		return
-	}
-	c.reported, c.progress = true, progress
-	// A client that is gone also ends ctx, which is how the handler learns of it.
-	_ = c.notifier.Notify(ctx, transport.Notification{Method: mcp.MethodProgress, Params: params})
-}
-
-func progressParams(progress, total float64, message string) (jsonrpc.Object, bool) {
 	done, ok := codec.Number(progress)
 	params := append(make(jsonrpc.Object, 0, 3), jsonrpc.Member{Name: "progress", Value: done})
 	if whole, finite := codec.Number(total); finite && total > 0 {
@@ -123,7 +116,14 @@ func progressParams(progress, total float64, message string) (jsonrpc.Object, bo
 	if message != "" {
 		params = append(params, jsonrpc.Member{Name: "message", Value: codec.Quote(message)})
 	}
-	return params, ok
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !ok || c.notifier == nil || (c.reported && progress <= c.progress) {
+		return
+	}
+	c.reported, c.progress = true, progress
+	// A client that is gone also ends ctx, which is how the handler learns of it.
+	_ = c.notifier.Notify(ctx, transport.Notification{Method: mcp.MethodProgress, Params: params})
 }
 
 // Log sends data, a string or anything else that encodes as JSON, to a client

@@ -15,13 +15,12 @@ func (s *Server) complete(ctx context.Context, req *transport.Request, n transpo
 	if err != nil {
 		return transport.Result{}, err
 	}
-	return s.handlerOf(func(c *call) (transport.Result, error) {
-		var values []string
-		if e.Complete != nil {
-			if values, err = e.Complete(c, params); err != nil {
-				return transport.Result{}, err
-			}
+	return handlerOf(s, func(c *call) ([]string, error) {
+		if e.Complete == nil {
+			return nil, nil
 		}
+		return e.Complete(c, params)
+	}, func(values []string) (transport.Result, error) {
 		return transport.NewResult(map[string]mcp.Completion{"completion": {
 			Values:  values[:min(len(values), maxCompletions)],
 			Total:   len(values),
@@ -41,13 +40,13 @@ func (s *Server) completionTarget(ctx context.Context, req *transport.Request) (
 	case params.Argument.Name == "":
 		err = invalidParams(`"argument" must have a "name"`)
 	case ref.Type == mcp.PromptRef("").Type:
-		e, err = s.prompts.permit(ctx, req, ref.Name)
+		e, err = s.prompts.find(ctx, req, ref.Name)
 	case ref.Type != mcp.ResourceRef("").Type:
 		err = invalidParams(`"ref" must have the type "ref/prompt" or "ref/resource"`)
-	case s.resources.find(ctx, req, ref.URI) != nil:
-		e, err = s.resources.permit(ctx, req, ref.URI)
 	default:
-		e, err = s.templates.permit(ctx, req, ref.URI)
+		if e, err = s.resources.find(ctx, req, ref.URI); e == nil {
+			e, err = s.templates.find(ctx, req, ref.URI)
+		}
 	}
 	return e, params, err
 }

@@ -4,8 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strconv"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
@@ -17,13 +18,6 @@ import (
 
 // maxKeyBytes is the customary limit of the Idempotency-Key header.
 const maxKeyBytes = 255
-
-// An attempt is one request of a deduplicated call.
-type attempt struct {
-	key string
-	// doubtful is set if the handler failed in a way that leaves open whether it acted.
-	doubtful atomic.Bool
-}
 
 type attemptKey struct{}
 
@@ -44,18 +38,17 @@ func noteFailure(ctx context.Context, err error) {
 	}
 }
 
-// deduplicate wraps a tool's handler so that it runs once per key.
-func (l *ledger) deduplicate(next transport.Handler, tool *mcp.Tool, keyArgument string) (transport.Handler, error) {
+// deduplicate wraps a tool's handler so that it runs once per key, and marks the tool so.
+func (s *Server) deduplicate(next transport.Handler, tool *mcp.Tool, keyArgument string) (transport.Handler, error) {
 	if keyArgument != "" {
-		parsed, err := tool.InputSchema.Parse()
-		if err != nil {
-			return nil, err
-		}
-		if parsed.Properties[keyArgument] == nil {
+		if parsed, err := tool.InputSchema.Parse(); err != nil || parsed.Properties[keyArgument] == nil {
 			return nil, fmt.Errorf("KeyArgument %q is not in the input schema", keyArgument)
 		}
 	}
-	l.markStart(context.Background())
+	meta := mcp.Meta{mcp.MetaDeduplicated: true}
+	maps.Copy(meta, tool.Meta)
+	tool.Meta = meta
+	s.markStart(context.Background())
 	return transport.HandlerFunc(func(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
 		key, err := idempotencyKey(req, keyArgument)
 		if err != nil {
@@ -64,11 +57,19 @@ func (l *ledger) deduplicate(next transport.Handler, tool *mcp.Tool, keyArgument
 		if key == "" {
 			return next.Handle(ctx, req, n)
 		}
-		claim, res, err := l.claim(ctx, req, key)
-		if claim == nil {
-			return res, err
+		a := newAttempt(s, req, key)
+		switch earlier, err := a.claim(ctx); {
+		case err != nil:
+			return transport.Result{}, s.unavailable(ctx, "check for a duplicate of this call", err)
+		case earlier == nil:
+			return a.run(ctx, next, n)
+		case earlier.Arguments != a.arguments:
+			return transport.Result{}, invalidParams("this idempotency key was used with other arguments; use a new key for a new call")
+		case earlier.Outcome != outcomeDone:
+			return transport.Result{}, errOutcomeUnknown("the server has no record of how it ended")
+		default:
+			return transport.Result{Type: earlier.Type, Body: earlier.Body, Meta: earlier.Meta}, nil
 		}
-		return claim.run(ctx, &attempt{key: key}, next, req, n)
 	}), nil
 }
 
@@ -97,62 +98,36 @@ func idempotencyKey(req *transport.Request, argument string) (key string, err er
 	return key, nil
 }
 
-// run runs the handler under a claim, and records what came of it.
-func (c *claim) run(caller context.Context, a *attempt, next transport.Handler, req *transport.Request, n transport.Notifier) (res transport.Result, err error) {
+// run runs the handler under the attempt's claim, and records what came of it.
+func (a *attempt) run(caller context.Context, next transport.Handler, n transport.Notifier) (transport.Result, error) {
 	// A dropped connection would cut the handler short at a point that nobody
 	// knows. Given a little time it finishes, and the re-issue gets its result.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(caller))
 	defer cancel()
-	stop := c.keepAlive(caller, cancel)
-	outcome := outcomeUnknown // stays so after a panic
+	defer context.AfterFunc(caller, func() { time.AfterFunc(a.server.opts.DeduplicationGrace, cancel) })()
+
+	var renewing sync.WaitGroup
+	returned := make(chan struct{})
+	renewing.Go(func() { a.renew(ctx, returned) })
+	final := &record{Outcome: outcomeUnknown} // stays so after a panic
 	defer func() {
-		stop()
-		c.settle(ctx, outcome, &res)
+		close(returned)
+		renewing.Wait()
+		a.settle(ctx, final)
 	}()
 
-	res, err = next.Handle(context.WithValue(ctx, attemptKey{}, a), req, n)
-	refusal := protocolError(err)
+	res, err := next.Handle(context.WithValue(ctx, attemptKey{}, a), a.req, n)
+	refusal, asking := protocolError(err), res.Type == mcp.ResultInputRequired
 	switch {
-	case err == nil && res.Type == mcp.ResultInputRequired:
-		outcome = outcomeNone
-	case err == nil && !isError(&res):
-		outcome = outcomeDone
-	case a.doubtful.Load() || ctx.Err() != nil:
-		c.server.opts.Logger.WarnContext(ctx, "a deduplicated call failed midway and will not run again", "tool", req.Name)
+	case err == nil && !asking && !isError(&res):
+		final = &record{Outcome: outcomeDone, Type: res.Type, Body: res.Body, Meta: res.Meta}
+	case a.doubtful.Load() || ctx.Err() != nil && !asking:
+		a.server.opts.Logger.WarnContext(ctx, "a deduplicated call failed midway and will not run again", "tool", a.req.Name)
 		return transport.Result{}, errOutcomeUnknown("it was interrupted")
 	case err == nil, refusal != nil && refusal.Code != jsonrpc.CodeInternalError && refusal.Code != mcp.CodeOutcomeUnknown:
-		outcome = outcomeNone
+		final = nil // nothing happened, so the call may run again
 	}
 	return res, err
-}
-
-// keepAlive shows duplicates that the claim's owner lives, and calls cancel
-// once the caller has been gone for the grace period.
-func (c *claim) keepAlive(caller context.Context, cancel func()) (stop func()) {
-	stopping, stopped := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(stopped)
-		beats := time.NewTicker(beatInterval)
-		defer beats.Stop()
-		gone := caller.Done()
-		var grace <-chan time.Time
-		for {
-			select {
-			case <-stopping:
-				return
-			case <-gone:
-				gone, grace = nil, time.After(c.server.opts.DeduplicationGrace)
-			case <-grace:
-				cancel()
-			case <-beats.C:
-				c.beat(caller)
-			}
-		}
-	}()
-	return func() {
-		close(stopping)
-		<-stopped
-	}
 }
 
 func errOutcomeUnknown(why string) *jsonrpc.Error {

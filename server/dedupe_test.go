@@ -222,3 +222,90 @@ func TestDeduplicationWithInputRounds(t *testing.T) {
 		require.Equal(t, 1, charges)
 	})
 }
+
+// A forgetful store loses all its data with no error, as in a quick restart.
+type forgetful struct {
+	state.Store
+	data atomic.Pointer[state.Memory]
+}
+
+func newForgetful() *forgetful {
+	f := &forgetful{Store: state.NewMemory(nil)}
+	f.forget()
+	return f
+}
+
+func (f *forgetful) forget() { f.data.Store(state.NewMemory(nil)) }
+
+func (f *forgetful) Get(ctx context.Context, key string) ([]byte, error) {
+	return f.data.Load().Get(ctx, key)
+}
+
+func (f *forgetful) Set(ctx context.Context, key string, value []byte, ttl time.Duration) error {
+	return f.data.Load().Set(ctx, key, value, ttl)
+}
+
+func (f *forgetful) Swap(ctx context.Context, key string, prev, next []byte, ttl time.Duration) (bool, error) {
+	return f.data.Load().Swap(ctx, key, prev, next, ttl)
+}
+
+func TestAWaitingDuplicateDoesNotRunWhenTheStoreForgets(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, store := &payments{then: sleeps(time.Minute)}, newForgetful()
+		s := p.replica(store)
+		var wg sync.WaitGroup
+		wg.Go(func() { text(t, s, pay(t, "k")) })
+		time.Sleep(time.Second)
+		time.AfterFunc(1500*time.Millisecond, store.forget)
+		refusal(t, s, pay(t, "k"), mcp.CodeOutcomeUnknown)
+		wg.Wait()
+		assert.Equal(t, "1:k", text(t, s, pay(t, "k")))
+	})
+}
+
+func TestAWaitingDuplicateRunsAfterAFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := new(payments)
+		p.then = func(context.Context) error {
+			if time.Sleep(time.Minute); p.runs.Load() == 1 {
+				return errors.New("card declined")
+			}
+			return nil
+		}
+		s := p.replica(nil)
+		go failure(t, s, pay(t, "k"))
+		time.Sleep(time.Second)
+		assert.Equal(t, "2:k", text(t, s, pay(t, "k")))
+	})
+}
+
+func TestAnUnknownOutcomeStaysUnknown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := new(payments).replica(nil)
+		refusal(t, s, withMeta(pay(t, "k"), mcp.MetaReissuedAfter, "2000"), mcp.CodeOutcomeUnknown)
+		refusal(t, s, pay(t, "k"), mcp.CodeOutcomeUnknown)
+	})
+}
+
+func TestARunningCallOutlastsAShortTTL(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer(server.Options{DeduplicationTTL: 500 * time.Millisecond})
+		var runs atomic.Int64
+		addFunc(s, "pay", func(ctx context.Context) (string, error) {
+			return fmt.Sprint(runs.Add(1)), sleeps(3 * time.Second)(ctx)
+		}, &server.ToolOptions{Deduplicate: true})
+		go text(t, s, pay(t, "k"))
+		time.Sleep(700 * time.Millisecond)
+		assert.Equal(t, "1", text(t, s, pay(t, "k")))
+	})
+}
+
+func TestADoubtfulFailureIsNotHiddenByAQuestion(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := &payments{then: func(ctx context.Context) error {
+			_, err := server.Roots(ctx, "roots")
+			return errors.Join(err, transport.ErrLost)
+		}}
+		refusal(t, p.replica(nil), pay(t, "k"), mcp.CodeOutcomeUnknown)
+	})
+}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -18,8 +17,9 @@ import (
 
 // A dialog is the questions and answers of one call, over all its rounds.
 type dialog struct {
-	resumed bool           // the request has answers or state
-	fresh   jsonrpc.Object // the answers that came with this request
+	possible bool           // the method can ask for input
+	resumed  bool           // the request has answers or state
+	fresh    jsonrpc.Object // the answers that came with this request
 
 	mu sync.Mutex
 	memory
@@ -39,35 +39,34 @@ type question struct {
 	Answer   json.RawMessage `json:"answer,omitempty"`
 }
 
-// resumeDialog returns the dialog that req continues or starts, or nil if its
-// method cannot ask for input.
-func (s *Server) resumeDialog(ctx context.Context, req *transport.Request) (*dialog, error) {
-	if req.Method != mcp.MethodCallTool && req.Method != mcp.MethodGetPrompt && req.Method != mcp.MethodReadResource {
-		return nil, nil
+// resumeDialog takes up the dialog that the request continues, if any.
+func (c *call) resumeDialog() (err error) {
+	d, req := &c.dialog, c.req
+	d.possible = req.Method == mcp.MethodCallTool || req.Method == mcp.MethodGetPrompt || req.Method == mcp.MethodReadResource
+	if !d.possible {
+		return nil
 	}
-	d := new(dialog)
-	var err error
 	if d.fresh, err = jsonrpc.ParseObject(req.Params.Get("inputResponses")); err != nil {
-		return nil, invalidParams(`"inputResponses" must be an object`)
+		return invalidParams(`"inputResponses" must be an object`)
 	}
 	sealed := req.Params.Get("requestState")
 	d.resumed = len(d.fresh) > 0 || !codec.Absent(sealed)
 	if codec.Absent(sealed) {
-		return d, nil
+		return nil
 	}
 	token, _ := codec.String(sealed)
-	data, err := s.sealer.Open(ctx, token, s.binding(req))
+	data, err := c.server.sealer.Open(c, token, c.binding())
 	if errors.Is(err, seal.ErrInvalid) || errors.Is(err, seal.ErrExpired) {
-		return nil, invalidParams("requestState is refused: %v; start the request again without it", err)
+		return invalidParams("requestState is refused: %v; start the request again without it", err)
 	} else if err != nil {
-		return nil, s.unavailable(ctx, "open requestState", err)
+		return c.server.unavailable(c, "open requestState", err)
 	}
-	return d, codec.Unmarshal(data, &d.memory)
+	return codec.Unmarshal(data, &d.memory)
 }
 
 // binding is all that must stay the same from one round to the next.
-func (s *Server) binding(req *transport.Request) string {
-	return state.Key("request", s.name, req.Principal.Key(), req.Method, req.Name, canonicalArguments(req))
+func (c *call) binding() string {
+	return state.Key("request", c.server.name, c.req.Principal.Key(), c.req.Method, c.req.Name, canonicalArguments(c.req))
 }
 
 // canonicalArguments is the same for a client that decodes and encodes its arguments again.
@@ -82,8 +81,8 @@ func canonicalArguments(req *transport.Request) string {
 	return string(raw)
 }
 
-// answer returns the answer under key. If there is none yet, it notes the request.
-func (d *dialog) answer(key, identity string, request mcp.InputRequest) (json.RawMessage, bool) {
+// answer returns the answer under key, or nil, and notes what was asked.
+func (d *dialog) answer(key, identity string) json.RawMessage {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	q, asked := d.Questions[key]
@@ -99,10 +98,7 @@ func (d *dialog) answer(key, identity string, request mcp.InputRequest) (json.Ra
 		d.fresh = d.fresh.Without(key) // it answers something else
 	}
 	put(&d.Questions, key, q)
-	if q.Answer == nil {
-		put(&d.pending, key, request)
-	}
-	return q.Answer, q.Answer != nil
+	return q.Answer
 }
 
 func put[V any](m *map[string]V, key string, value V) {
@@ -114,9 +110,6 @@ func put[V any](m *map[string]V, key string, value V) {
 
 // waiting reports whether the handler asked something that has no answer.
 func (d *dialog) waiting() bool {
-	if d == nil {
-		return false
-	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return len(d.pending) > 0
@@ -131,30 +124,21 @@ func ContextWithStateTTL(ctx context.Context, ttl time.Duration) context.Context
 }
 
 // suspendDialog ends a round with the open questions and the sealed memory.
-func (s *Server) suspendDialog(c *call) (transport.Result, error) {
-	d := c.dialog
+func (c *call) suspendDialog() (transport.Result, error) {
+	s, d := c.server, &c.dialog
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.Round++; d.Round > s.opts.MaxInputRounds {
-		return transport.Result{}, internalError(fmt.Errorf("%w: more than %d (the MaxInputRounds option)",
-			transport.ErrTooManyRounds, s.opts.MaxInputRounds))
-	}
-	data, err := codec.Marshal(&d.memory)
-	if err != nil {
-		return transport.Result{}, err
-	}
-	requests, err := codec.Marshal(d.pending)
-	if err != nil {
-		return transport.Result{}, err
+		return transport.Result{}, internalErrorf("%v: more than %d (the MaxInputRounds option)", transport.ErrTooManyRounds, s.opts.MaxInputRounds)
 	}
 	ttl, _ := c.Value(stateTTLKey{}).(time.Duration)
 	orDefault(&ttl, s.opts.StateTTL)
-	token, err := s.sealer.Seal(c, data, s.binding(c.req), ttl)
+	token, err := s.sealer.Seal(c, codec.MustMarshal(&d.memory), c.binding(), ttl)
 	if err != nil {
 		return transport.Result{}, s.unavailable(c, "ask for input", err)
 	}
 	return transport.Result{Type: mcp.ResultInputRequired, Body: jsonrpc.Object{
-		{Name: "inputRequests", Value: requests},
+		{Name: "inputRequests", Value: codec.MustMarshal(d.pending)},
 		{Name: "requestState", Value: codec.Quote(token)},
 	}}, nil
 }

@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"errors"
-	"fmt"
 	"runtime/debug"
 
 	"github.com/towpath-mcp/towpath/jsonrpc"
@@ -15,8 +14,8 @@ func invalidParams(format string, args ...any) *jsonrpc.Error {
 	return jsonrpc.Errorf(jsonrpc.CodeInvalidParams, "invalid params: "+format, args...)
 }
 
-func internalError(err error) *jsonrpc.Error {
-	return &jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: err.Error()}
+func internalErrorf(format string, args ...any) *jsonrpc.Error {
+	return jsonrpc.Errorf(jsonrpc.CodeInternalError, format, args...)
 }
 
 // protocolError returns the protocol error in err that this server made, or nil.
@@ -27,12 +26,19 @@ func protocolError(err error) *jsonrpc.Error {
 	return nil
 }
 
-// disown keeps another server's error code from being read as ours.
-func disown(err error) error {
-	if e, ok := errors.AsType[*jsonrpc.Error](err); ok && e != nil && e.Remote() {
-		return internalError(err)
+// refusal returns what the client is told of err. Unless this server made it a
+// protocol error, its text may hold secrets and its code may be another server's.
+func (s *Server) refusal(ctx context.Context, req *transport.Request, err error) error {
+	if protocolError(err) != nil {
+		return err
 	}
-	return err
+	for _, harmless := range []error{ErrDeclined, ErrUnknownHandle, ctx.Err()} {
+		if errors.Is(err, harmless) {
+			return internalErrorf("%v", harmless)
+		}
+	}
+	s.opts.Logger.ErrorContext(ctx, "handler failed", "method", req.Method, "name", req.Name, "error", err)
+	return internalErrorf("internal error")
 }
 
 // contain, when deferred, turns a panic into an error with no detail.
@@ -40,18 +46,8 @@ func (s *Server) contain(ctx context.Context, req *transport.Request, err *error
 	if v := recover(); v != nil {
 		s.opts.Logger.ErrorContext(ctx, "handler panicked",
 			"method", req.Method, "name", req.Name, "panic", v, "stack", string(debug.Stack()))
-		*err = jsonrpc.Errorf(jsonrpc.CodeInternalError, "internal error")
+		*err = internalErrorf("internal error")
 	}
-}
-
-// badResult reports that a handler's result cannot be sent. That is the
-// server's fault, and nothing that the client can correct.
-func (s *Server) badResult(c *call, err error) error {
-	if err == nil {
-		return nil
-	}
-	s.opts.Logger.ErrorContext(c, "handler returned an invalid result", "method", c.req.Method, "name", c.req.Name, "error", err)
-	return internalError(fmt.Errorf("the server produced an invalid result: %w", err))
 }
 
 // unavailable refuses a request that needs the store. The cause may name the

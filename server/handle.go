@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -46,7 +45,7 @@ func (h *Handles[T]) Create(ctx context.Context, value T) (string, error) {
 	}
 	handle := h.kind + handleVersion + rand.Text()
 	if err := h.server.store.Set(ctx, h.key(ctx, handle), data, h.ttl); err != nil {
-		return "", h.storeError(ctx, err)
+		return "", h.explain(ctx, err)
 	}
 	return handle, nil
 }
@@ -55,8 +54,7 @@ func (h *Handles[T]) Create(ctx context.Context, value T) (string, error) {
 func (h *Handles[T]) Get(ctx context.Context, handle string) (T, error) {
 	data, err := h.server.store.Get(ctx, h.key(ctx, handle))
 	if err != nil && !errors.Is(err, state.ErrNotFound) {
-		var none T
-		return none, h.storeError(ctx, err)
+		return *new(T), h.explain(ctx, err)
 	}
 	return h.decode(data)
 }
@@ -81,17 +79,14 @@ func (h *Handles[T]) Delete(ctx context.Context, handle string) (T, error) {
 
 func (h *Handles[T]) replace(ctx context.Context, handle string, next func(*T) ([]byte, error)) (T, error) {
 	var value, none T
-	var refused error // by the handle or by next, not by the store
-	err := state.Update(ctx, h.server.store, h.key(ctx, handle), h.ttl, func(prev []byte) (data []byte, _ error) {
-		if value, refused = h.decode(prev); refused == nil {
-			data, refused = next(&value)
+	err := state.Update(ctx, h.server.store, h.key(ctx, handle), h.ttl, func(prev []byte) (_ []byte, err error) {
+		if value, err = h.decode(prev); err != nil {
+			return nil, err
 		}
-		return data, refused
+		return next(&value)
 	})
-	if refused != nil {
-		return none, refused
-	} else if err != nil {
-		return none, h.storeError(ctx, err)
+	if err != nil {
+		return none, h.explain(ctx, err)
 	}
 	return value, nil
 }
@@ -108,15 +103,17 @@ func (h *Handles[T]) key(ctx context.Context, handle string) string {
 	return state.Key("handle:v1", h.kind, Principal(ctx).Key(), handle)
 }
 
-// storeError makes a tool error, and not the protocol error that invites a
-// re-issue: the handler may have acted before it came here.
-func (h *Handles[T]) storeError(ctx context.Context, err error) error {
+// explain words a failure of the store for a model. It is not the protocol error
+// that invites a re-issue: the handler may have acted before it came here.
+func (h *Handles[T]) explain(ctx context.Context, err error) error {
 	if errors.Is(err, state.ErrContended) {
 		return fmt.Errorf("too many calls are changing the %s at once; nothing was changed, so try again", h.kind)
+	} else if !errors.Is(err, state.ErrUnavailable) && !errors.Is(err, state.ErrFull) && !errors.Is(err, state.ErrInDoubt) {
+		return err
 	}
 	refusal := h.server.unavailable(ctx, "reach the "+h.kind, err)
 	if errors.Is(err, state.ErrInDoubt) {
 		return fmt.Errorf("%w: read the %s to find out", state.ErrInDoubt, h.kind)
 	}
-	return cmp.Or(ctx.Err(), errors.New(refusal.Message))
+	return errors.New(refusal.Message)
 }

@@ -2,12 +2,10 @@ package server
 
 import (
 	"context"
-	"log/slog"
 	"sync"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
 	"github.com/towpath-mcp/towpath/jsonrpc"
-	"github.com/towpath-mcp/towpath/state"
 	"github.com/towpath-mcp/towpath/transport"
 )
 
@@ -17,26 +15,27 @@ type change struct {
 	URI    string `json:"uri,omitempty"`
 }
 
-// An event is a change, encoded once for all its listeners.
-type event struct {
+// A topic is a change that has listeners, encoded once for them all.
+type topic struct {
 	change
 	notification transport.Notification
+	listeners    map[*listener]struct{}
+}
+
+func (t *topic) tell() {
+	if t != nil {
+		for l := range t.listeners {
+			l.push(t)
+		}
+	}
 }
 
 // A hub takes each change to the listeners that want it.
 type hub struct {
 	relay *relay // nil with no other replicas
 
-	mu        sync.RWMutex
-	listeners map[change]map[*listener]struct{}
-}
-
-func newHub(shared state.Bus, logger *slog.Logger) *hub {
-	h := &hub{listeners: map[change]map[*listener]struct{}{}}
-	if shared != nil {
-		h.relay = newRelay(shared, h, logger)
-	}
-	return h
+	mu     sync.RWMutex
+	topics map[change]*topic
 }
 
 func (h *hub) join(ctx context.Context, l *listener) error {
@@ -48,10 +47,15 @@ func (h *hub) join(ctx context.Context, l *listener) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, c := range l.wants {
-		if h.listeners[c] == nil {
-			h.listeners[c] = map[*listener]struct{}{}
+		t := h.topics[c]
+		if t == nil {
+			t = &topic{change: c, notification: transport.Notification{Method: c.Method}, listeners: map[*listener]struct{}{}}
+			if c.URI != "" {
+				t.notification.Params = jsonrpc.Object{{Name: "uri", Value: codec.Quote(c.URI)}}
+			}
+			h.topics[c] = t
 		}
-		h.listeners[c][l] = struct{}{}
+		t.listeners[l] = struct{}{}
 	}
 	return nil
 }
@@ -59,8 +63,10 @@ func (h *hub) join(ctx context.Context, l *listener) error {
 func (h *hub) leave(l *listener) {
 	h.mu.Lock()
 	for _, c := range l.wants {
-		if delete(h.listeners[c], l); len(h.listeners[c]) == 0 {
-			delete(h.listeners, c)
+		if t := h.topics[c]; t != nil {
+			if delete(t.listeners, l); len(t.listeners) == 0 {
+				delete(h.topics, c)
+			}
 		}
 	}
 	h.mu.Unlock()
@@ -71,37 +77,23 @@ func (h *hub) leave(l *listener) {
 
 // announce tells the listeners of every replica.
 func (h *hub) announce(c change) {
-	h.deliver(c)
+	h.deliver(bulletin{Changes: []change{c}})
 	if h.relay != nil {
 		h.relay.send(c)
 	}
 }
 
-// deliver tells the listeners of this replica.
-func (h *hub) deliver(c change) {
+// deliver tells the listeners of this replica. That anything may have changed is
+// said in words that every client knows: each hears of all that it wants.
+func (h *hub) deliver(b bulletin) {
 	h.mu.RLock()
 	defer h.mu.RUnlock()
-	fanOut(c, h.listeners[c])
-}
-
-// deliverAll says that anything may have changed, in words that every client knows.
-func (h *hub) deliverAll() {
-	h.mu.RLock()
-	defer h.mu.RUnlock()
-	for c, listeners := range h.listeners {
-		fanOut(c, listeners)
+	for _, c := range b.Changes {
+		h.topics[c].tell()
 	}
-}
-
-func fanOut(c change, listeners map[*listener]struct{}) {
-	if len(listeners) == 0 {
-		return
-	}
-	e := &event{change: c, notification: transport.Notification{Method: c.Method}}
-	if c.URI != "" {
-		e.notification.Params = jsonrpc.Object{{Name: "uri", Value: codec.Quote(c.URI)}}
-	}
-	for l := range listeners {
-		l.push(e)
+	if b.Anything {
+		for _, t := range h.topics {
+			t.tell()
+		}
 	}
 }

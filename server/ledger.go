@@ -1,9 +1,7 @@
 package server
 
 import (
-	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
 	"strconv"
 	"sync/atomic"
@@ -17,114 +15,84 @@ import (
 )
 
 const (
-	// A running call's record changes every beatInterval. One that stands still
-	// for deadAfter has lost its owner. No two clocks are compared.
-	beatInterval = time.Second
-	deadAfter    = 6 * time.Second
+	// A running call renews its lease so often. If that runs out, its replica counts as dead.
+	renewInterval, leaseTime = time.Second, 6 * time.Second
 
 	firstPoll, slowestPoll = 2 * time.Millisecond, 200 * time.Millisecond
 
-	markInterval = 5 * time.Second
-	markTTL      = 365 * 24 * time.Hour
+	markInterval, markTTL = 5 * time.Second, 365 * 24 * time.Hour
 )
 
 // startKey holds the time, in Unix milliseconds, since which the store has kept its records.
 var startKey = state.Key("dedupe-start:v1")
 
-type outcome string
-
-const (
-	outcomeNone    outcome = "" // nothing happened, so the record goes and the call may run again
-	outcomeRunning outcome = "running"
-	outcomeDone    outcome = "done"
-	outcomeUnknown outcome = "unknown"
-)
+const outcomeRunning, outcomeDone, outcomeUnknown = "running", "done", "unknown"
 
 // A record is what the store holds for one principal, tool and key.
 type record struct {
-	Outcome   outcome `json:"outcome"`
-	Arguments string  `json:"arguments"` // a digest
-	Owner     string  `json:"owner,omitempty"`
-	Beat      int     `json:"beat,omitempty"`
+	Outcome   string `json:"outcome"`
+	Arguments string `json:"arguments"` // a digest
+	// Lease is until when duplicates wait. A wrong clock only changes how long they do.
+	Lease time.Time `json:"lease,omitzero"`
 
 	Type mcp.ResultType `json:"type,omitempty"`
 	Body jsonrpc.Object `json:"body,omitempty"`
 	Meta jsonrpc.Object `json:"meta,omitempty"`
 }
 
-// A ledger keeps the records of deduplicated calls.
-type ledger struct {
-	server *Server
-	marked atomic.Int64 // when markStart last asked the store
+// An attempt is one request of a deduplicated call. The one that creates the
+// call's record has the claim to run it, and no other writes to that record.
+type attempt struct {
+	server      *Server
+	req         *transport.Request
+	key         string // the client's
+	storeKey    string
+	arguments   string
+	lastWritten []byte
+	// doubtful is set if the handler failed in a way that leaves open whether it acted.
+	doubtful atomic.Bool
 }
 
-// A claim is the right to run a call.
-type claim struct {
-	server *Server
-	key    string
-	record record
-	stored []byte // the record as last written
-}
-
-// claim returns the right to run the call, or else what its duplicate is told.
-func (l *ledger) claim(ctx context.Context, req *transport.Request, key string) (*claim, transport.Result, error) {
-	s := l.server
-	c := &claim{
-		server: s,
-		key:    state.Key("dedupe:v1", req.Principal.Key(), req.Name, key),
-		record: record{Outcome: outcomeRunning, Arguments: state.Key("sha256", canonicalArguments(req)), Owner: rand.Text()},
+func newAttempt(s *Server, req *transport.Request, key string) *attempt {
+	return &attempt{
+		server: s, req: req, key: key,
+		storeKey:  state.Key("dedupe:v1", req.Principal.Key(), req.Name, key),
+		arguments: state.Key("sha256", canonicalArguments(req)),
 	}
-	c.stored = codec.MustMarshal(&c.record)
-	l.markStart(ctx)
-	trusted, err := l.remembers(ctx, req)
-	for err == nil {
-		if trusted {
-			// Not cut short with the caller, which would leave a claim that nobody holds.
-			var won bool
-			if won, err = c.swap(ctx, nil, c.stored); won {
-				return c, transport.Result{}, nil
-			} else if err != nil {
-				break
-			}
-		}
-		var found *record
-		if found, err = c.await(ctx); found != nil {
-			res, err := found.replay(c.record.Arguments)
-			return nil, res, err
-		} else if err == nil && !trusted {
-			return nil, transport.Result{}, errOutcomeUnknown("the server's records do not reach back to its first attempt")
-		}
-	}
-	return nil, transport.Result{}, s.unavailable(ctx, "check for a duplicate of this call", err)
 }
 
-// await waits while another attempt runs. It returns nil if that leaves no record.
-func (c *claim) await(ctx context.Context) (*record, error) {
-	var last []byte
-	var lastChange time.Time
-	for pause := firstPoll; ; pause = min(2*pause, slowestPoll) {
-		data, err := c.server.store.Get(ctx, c.key)
-		if errors.Is(err, state.ErrNotFound) {
+// claim waits while another attempt runs, and returns its record. With none,
+// this attempt has the claim.
+func (a *attempt) claim(ctx context.Context) (*record, error) {
+	a.server.markStart(ctx)
+	arrived := time.Now()
+	for waited := false; ; waited = true {
+		// Not cut short with the caller, which would leave a claim that nobody holds.
+		won, err := a.server.store.Swap(context.WithoutCancel(ctx), a.storeKey, nil, a.lease(), a.leaseTTL())
+		if err != nil {
+			return nil, err
+		}
+		if won && !waited && codec.Absent(a.req.Meta.Extra.Get(mcp.MetaReissuedAfter)) {
 			return nil, nil
-		} else if err != nil {
+		} else if won {
+			return a.confirm(ctx, arrived)
+		}
+		if earlier, err := a.await(ctx); !errors.Is(err, state.ErrNotFound) {
+			return earlier, err
+		}
+	}
+}
+
+// await returns the call's record once no live attempt is running it.
+func (a *attempt) await(ctx context.Context) (*record, error) {
+	for pause := firstPoll; ; pause = min(2*pause, slowestPoll) {
+		data, err := a.server.store.Get(ctx, a.storeKey)
+		if err != nil {
 			return nil, err
 		}
-		var found record
-		if err := codec.Unmarshal(data, &found); err != nil {
-			return nil, err
-		}
-		if found.Outcome != outcomeRunning || found.Arguments != c.record.Arguments {
-			return &found, nil
-		}
-		if !bytes.Equal(data, last) {
-			last, lastChange = data, time.Now()
-		} else if time.Since(lastChange) >= deadAfter {
-			// Spares later duplicates the wait. An owner that lives after all overwrites it.
-			found.Outcome = outcomeUnknown
-			if _, err := c.swap(ctx, data, codec.MustMarshal(&found)); err != nil {
-				return nil, err
-			}
-			continue
+		found := new(record)
+		if err := codec.Unmarshal(data, found); err != nil || found.Arguments != a.arguments || time.Now().After(found.Lease) {
+			return found, err
 		}
 		select {
 		case <-ctx.Done():
@@ -134,89 +102,73 @@ func (c *claim) await(ctx context.Context) (*record, error) {
 	}
 }
 
-func (r *record) replay(arguments string) (transport.Result, error) {
-	switch {
-	case r.Arguments != arguments:
-		return transport.Result{}, invalidParams("this idempotency key was used with other arguments; use a new key for a new call")
-	case r.Outcome != outcomeDone:
-		return transport.Result{}, errOutcomeUnknown("the attempt that ran it did not finish")
+// confirm is for a claim that follows an earlier attempt. That no record was
+// there proves that the call has not run only if the store has kept its records
+// since then. It is asked after the claim, so that no loss can fall between the two.
+func (a *attempt) confirm(ctx context.Context, arrived time.Time) (*record, error) {
+	mark, err := a.server.store.Get(ctx, startKey)
+	if err != nil && !errors.Is(err, state.ErrNotFound) {
+		a.settle(ctx, nil)
+		return nil, err
 	}
-	return transport.Result{Type: r.Type, Body: r.Body, Meta: r.Meta}, nil
-}
-
-func (c *claim) swap(ctx context.Context, prev, next []byte) (bool, error) {
-	ctx, cancel := detach(ctx)
-	defer cancel()
-	return c.server.store.Swap(ctx, c.key, prev, next, c.server.opts.DeduplicationTTL)
-}
-
-// detach is for a write that must be made even if the caller is gone.
-func detach(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), storeTimeout)
-}
-
-func (c *claim) beat(ctx context.Context) {
-	c.record.Beat++
-	next := codec.MustMarshal(&c.record)
-	// Missed beats only make duplicates give up, which is safe.
-	if ok, _ := c.swap(ctx, c.stored, next); ok {
-		c.stored = next
-	}
-}
-
-// settle records the outcome. If that fails the record stays "running", which
-// a duplicate comes to read as unknown.
-func (c *claim) settle(ctx context.Context, o outcome, res *transport.Result) {
-	var err error
-	if o == outcomeNone {
-		_, err = c.swap(ctx, c.stored, nil)
-	} else {
-		final := record{Outcome: o, Arguments: c.record.Arguments}
-		if o == outcomeDone {
-			final.Type, final.Body, final.Meta = res.Type, res.Body, res.Meta
+	start, unmarked := strconv.ParseInt(string(mark), 10, 64)
+	var age float64 // of the first attempt when this one arrived, in milliseconds
+	if raw := a.req.Meta.Extra.Get(mcp.MetaReissuedAfter); unmarked == nil && (raw == nil || codec.Unmarshal(raw, &age) == nil) {
+		if age < float64(a.server.opts.DeduplicationTTL.Milliseconds()) && age <= float64(arrived.UnixMilli()-start) {
+			return nil, nil
 		}
-		var data []byte
-		if data, err = codec.Marshal(&final); err == nil {
-			ctx, cancel := detach(ctx)
-			defer cancel()
-			err = c.server.store.Set(ctx, c.key, data, c.server.opts.DeduplicationTTL)
+	}
+	lost := &record{Outcome: outcomeUnknown}
+	a.settle(ctx, lost)
+	return lost, nil
+}
+
+// lease returns the record of a call that is running now.
+func (a *attempt) lease() []byte {
+	a.lastWritten = codec.MustMarshal(&record{Outcome: outcomeRunning, Arguments: a.arguments, Lease: time.Now().Add(leaseTime)})
+	return a.lastWritten
+}
+
+// leaseTTL keeps a running call's record from expiring, however short the option is.
+func (a *attempt) leaseTTL() time.Duration { return a.server.opts.DeduplicationTTL + leaseTime }
+
+// renew shows duplicates that the attempt lives, until it has returned.
+func (a *attempt) renew(ctx context.Context, returned <-chan struct{}) {
+	for {
+		select {
+		case <-returned:
+			return
+		case <-time.After(renewInterval):
+			// A failure only makes duplicates give up, which is safe.
+			_ = a.server.store.Set(context.WithoutCancel(ctx), a.storeKey, a.lease(), a.leaseTTL())
+		}
+	}
+}
+
+// settle ends the claim with a final record, or with none. If that fails the
+// lease runs out, which a duplicate reads as unknown.
+func (a *attempt) settle(ctx context.Context, final *record) {
+	ctx, s := context.WithoutCancel(ctx), a.server
+	var data []byte
+	var err error
+	if final == nil {
+		_, err = s.store.Swap(ctx, a.storeKey, a.lastWritten, nil, s.opts.DeduplicationTTL)
+	} else {
+		final.Arguments = a.arguments
+		if data, err = codec.Marshal(final); err == nil {
+			err = s.store.Set(ctx, a.storeKey, data, s.opts.DeduplicationTTL)
 		}
 	}
 	if err != nil {
-		c.server.opts.Logger.ErrorContext(ctx, "cannot record the outcome of a deduplicated call", "error", err)
+		s.opts.Logger.ErrorContext(ctx, "cannot record the outcome of a deduplicated call", "error", err)
 	}
 }
 
 // markStart notes the time in a store that has no such note: a new one, or one that lost its data.
-func (l *ledger) markStart(ctx context.Context) {
-	now, last := time.Now().UnixMilli(), l.marked.Load()
-	if now-last < markInterval.Milliseconds() || !l.marked.CompareAndSwap(last, now) {
-		return
+func (s *Server) markStart(ctx context.Context) {
+	now, last := time.Now().UnixMilli(), s.marked.Load()
+	if now-last >= markInterval.Milliseconds() && s.marked.CompareAndSwap(last, now) {
+		// Without the note re-issues are refused, which is safe, until a later call writes it.
+		_, _ = s.store.Swap(context.WithoutCancel(ctx), startKey, nil, strconv.AppendInt(nil, now, 10), markTTL)
 	}
-	ctx, cancel := detach(ctx)
-	defer cancel()
-	// Without the note re-issues are refused, which is safe, until a later call writes it.
-	_, _ = l.server.store.Swap(ctx, startKey, nil, strconv.AppendInt(nil, now, 10), markTTL)
-}
-
-// remembers reports whether a missing record proves that the call has not run.
-// For a re-issue it does not if the process restarted, or the store lost its
-// data, since the first attempt.
-func (l *ledger) remembers(ctx context.Context, req *transport.Request) (bool, error) {
-	raw := req.Meta.Extra.Get(mcp.MetaReissuedAfter)
-	if codec.Absent(raw) {
-		return true, nil
-	}
-	age, err := strconv.ParseFloat(string(raw), 64)
-	if err != nil || age >= float64(l.server.opts.DeduplicationTTL.Milliseconds()) {
-		return false, nil
-	}
-	data, err := l.server.store.Get(ctx, startKey)
-	if errors.Is(err, state.ErrNotFound) {
-		return false, nil
-	} else if err != nil {
-		return false, err
-	}
-	start, err := strconv.ParseInt(string(data), 10, 64)
-	return err == nil && float64(time.Now().UnixMilli()-start) >= age, nil
 }

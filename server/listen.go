@@ -11,49 +11,47 @@ import (
 )
 
 func (s *Server) listen(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
-	l, err := s.startListening(ctx, req, n)
+	// Decoding the filter would double this goroutine's stack for as long as the stream lasts.
+	var filter mcp.SubscriptionFilter
+	var err error
+	ack := transport.Notification{Method: mcp.MethodAcknowledged}
+	var checking sync.WaitGroup
+	checking.Go(func() {
+		defer s.contain(ctx, req, &err)
+		filter, err = s.listenFilter(ctx, req)
+		ack.Params = jsonrpc.Object{{Name: "notifications", Value: codec.MustMarshal(&filter)}}
+	})
+	checking.Wait()
 	if err != nil {
 		return transport.Result{}, err
 	}
+	l := &listener{wants: wanted(filter), limit: s.opts.MaxPendingChanges, wake: make(chan struct{}, 1)}
+	// Joined before it is acknowledged, so that no change falls between the two.
+	if err := s.hub.join(ctx, l); err != nil {
+		return transport.Result{}, s.unavailable(ctx, "listen for changes", err)
+	}
 	defer s.hub.leave(l)
-	for {
+	for err = n.Notify(ctx, ack); err == nil; {
 		select {
 		case <-ctx.Done():
 			return transport.Result{}, nil
 		case <-l.wake:
 		}
-		events, overrun := l.take()
+		changed, overrun := l.take()
 		if overrun {
 			return transport.Result{}, jsonrpc.Errorf(mcp.CodeUnavailable,
 				"the listener fell more than %d changes behind (the MaxPendingChanges option); listen again", l.limit)
 		}
-		for _, e := range events {
-			if e.URI != "" && !s.mayWatch(ctx, req, e.URI) {
-				continue
-			}
-			if err := n.Notify(ctx, e.notification); err != nil && ctx.Err() == nil {
-				return transport.Result{}, jsonrpc.Errorf(mcp.CodeUnavailable, "the stream failed; listen again")
+		for _, t := range changed {
+			if err == nil && (t.URI == "" || s.mayWatch(ctx, req, t.URI)) {
+				err = n.Notify(ctx, t.notification)
 			}
 		}
 	}
-}
-
-// startListening joins the hub before it acknowledges, so that no change falls between the two.
-func (s *Server) startListening(ctx context.Context, req *transport.Request, n transport.Notifier) (*listener, error) {
-	filter, err := s.listenFilter(ctx, req)
-	if err != nil {
-		return nil, err
+	if ctx.Err() != nil {
+		return transport.Result{}, nil
 	}
-	l := &listener{wants: wanted(filter), limit: s.opts.MaxPendingChanges, wake: make(chan struct{}, 1)}
-	if err := s.hub.join(ctx, l); err != nil {
-		return nil, s.unavailable(ctx, "listen for changes", err)
-	}
-	ack := jsonrpc.Object{{Name: "notifications", Value: codec.MustMarshal(&filter)}}
-	if err := n.Notify(ctx, transport.Notification{Method: mcp.MethodAcknowledged, Params: ack}); err != nil {
-		s.hub.leave(l)
-		return nil, err
-	}
-	return l, nil
+	return transport.Result{}, jsonrpc.Errorf(mcp.CodeUnavailable, "the stream failed; listen again")
 }
 
 func (s *Server) listenFilter(ctx context.Context, req *transport.Request) (filter mcp.SubscriptionFilter, err error) {
@@ -79,12 +77,9 @@ func (s *Server) listenFilter(ctx context.Context, req *transport.Request) (filt
 
 // mayWatch is asked at each change, since features come and go while a stream is open.
 func (s *Server) mayWatch(ctx context.Context, req *transport.Request, uri string) bool {
-	e, r, _ := s.resolveResource(uri)
-	if e == nil {
-		// Gone or never served here: nothing says who may know of it.
-		return s.opts.Visible == nil
-	}
-	return r.visible(ctx, req, e) && e.checkScopes(req) == nil
+	e, err := s.findResource(ctx, req, uri)
+	// If it is gone or was never served here, nothing says who may know of it.
+	return err == nil || e == nil && s.opts.Visible == nil
 }
 
 func wanted(filter mcp.SubscriptionFilter) []change {
@@ -111,20 +106,20 @@ type listener struct {
 	wake  chan struct{}
 
 	mu      sync.Mutex
-	queue   []*event
+	queue   []*topic
 	overrun bool
 }
 
-func (l *listener) push(e *event) {
+func (l *listener) push(t *topic) {
 	l.mu.Lock()
 	switch n := len(l.queue); {
 	case l.overrun:
-	case n > 0 && e.URI == "" && l.queue[n-1].change == e.change:
+	case n > 0 && t.URI == "" && l.queue[n-1] == t:
 		// A list's change that is not yet sent also tells of this one.
 	case n == l.limit:
 		l.queue, l.overrun = nil, true
 	default:
-		l.queue = append(l.queue, e)
+		l.queue = append(l.queue, t)
 	}
 	l.mu.Unlock()
 	select {
@@ -133,9 +128,9 @@ func (l *listener) push(e *event) {
 	}
 }
 
-func (l *listener) take() (events []*event, overrun bool) {
+func (l *listener) take() (changed []*topic, overrun bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	events, l.queue = l.queue, nil
-	return events, l.overrun
+	changed, l.queue = l.queue, nil
+	return changed, l.overrun
 }

@@ -24,7 +24,7 @@ type Options struct {
 	// Visible says whether a feature exists for the request in ctx; see
 	// [Principal]. What is hidden is not listed and cannot be used.
 	Visible func(ctx context.Context, f Feature) bool
-	// Logger gets panics and failures of the store. The default is slog.Default.
+	// Logger gets panics, and the errors whose text a client is not told. The default is slog.Default.
 	Logger *slog.Logger
 
 	// Cache is the hint on lists and on server/discover. The default is private

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
@@ -18,47 +17,30 @@ import (
 // AddPrompt panics if the prompt is invalid.
 func (s *Server) AddPrompt(prompt mcp.Prompt, fn func(ctx context.Context, args map[string]string) (*mcp.GetPromptResult, error), opts ...*FeatureOptions) {
 	declared := slices.Clone(prompt.Arguments)
-	e := &entry{name: prompt.Name, FeatureOptions: only(opts)}
-	e.handler = s.handlerOf(func(c *call) (transport.Result, error) {
+	handler := handlerOf(s, func(c *call) (*mcp.GetPromptResult, error) {
 		args, err := promptArguments(c.req.Params.Get("arguments"), declared)
 		if err != nil {
-			return transport.Result{}, err
+			return nil, err
 		}
-		out, err := fn(c, args)
-		if err != nil {
-			return transport.Result{}, err
-		}
-		res, err := promptResult(out)
-		return res, s.badResult(c, err)
-	})
-	s.prompts.mustAdd(e, &prompt, fn != nil)
+		return fn(c, args)
+	}, promptResult)
+	s.prompts.must(prompt.Name, s.prompts.add(prompt.Name, &entry{FeatureOptions: only(opts), handler: handler}, &prompt, fn != nil))
 }
 
 // RemovePrompt removes a prompt and reports whether it was there.
-func (s *Server) RemovePrompt(name string) bool { return s.prompts.remove(name) }
-
-func (r *registry) mustAdd(e *entry, definition any, hasHandler bool) {
-	if e.name == "" || !hasHandler {
-		panic(fmt.Errorf("server: %s %q needs a name or URI, and a handler", r.kind, e.name))
-	}
-	if err := r.add(e, definition); err != nil {
-		panic(fmt.Errorf("server: %s %q: %w", r.kind, e.name, err))
-	}
-}
+func (s *Server) RemovePrompt(name string) bool { return s.prompts.set(name, nil) }
 
 func promptArguments(raw []byte, declared []mcp.PromptArgument) (map[string]string, error) {
-	args := map[string]string{}
-	if !codec.Absent(raw) {
-		err := codec.Members(raw, func(name, value []byte) error {
-			if text, ok := codec.String(value); ok {
-				args[string(name)] = text
-			} else if !codec.Absent(value) {
-				return fmt.Errorf("%.100q must be a string", name)
-			}
-			return nil
-		})
-		if err != nil {
-			return nil, invalidParams("arguments: %v", err)
+	given, err := jsonrpc.ParseObject(raw)
+	if err != nil {
+		return nil, invalidParams("arguments: %v", err)
+	}
+	args := make(map[string]string, len(given))
+	for _, m := range given {
+		if text, ok := codec.String(m.Value); ok {
+			args[m.Name] = text
+		} else if !codec.Absent(m.Value) {
+			return nil, invalidParams("arguments: %.100q must be a string", m.Name)
 		}
 	}
 	for _, arg := range declared {

@@ -4,10 +4,14 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/yosida95/uritemplate/v3"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
 	"github.com/towpath-mcp/towpath/jsonrpc"
@@ -32,16 +36,17 @@ type Feature struct {
 	// Name is the name of a tool or prompt, the URI of a resource, or the URI
 	// template of a template.
 	Name string
+	// URI is set when a resource is read or watched. It is the client's text,
+	// percent-decoded, and tells one of a template's resources from the others.
+	URI string
 }
 
 type entry struct {
+	Feature
 	FeatureOptions
-	name    string
-	listed  json.RawMessage // as it stands in a list
-	handler transport.Handler
-	// match stands in for the handler of a resource template. It returns the
-	// entry for one URI, or nil.
-	match func(uri string) *entry
+	listed   json.RawMessage // as it stands in a list
+	handler  transport.Handler
+	template *uritemplate.Template // of a resource template
 }
 
 // A registry holds the features of one kind.
@@ -64,61 +69,49 @@ type view struct {
 	pages   []jsonrpc.Object // for a client that sees everything
 }
 
-func (r *registry) init(s *Server, kind FeatureKind, member, changed string) {
-	r.server, r.kind, r.member, r.changed = s, kind, member, changed
-	r.entries = map[string]*entry{}
+func newRegistry(s *Server, kind FeatureKind, member, changed string) *registry {
+	r := &registry{server: s, kind: kind, member: member, changed: changed, entries: map[string]*entry{}}
 	r.view = sync.OnceValue(r.buildView)
+	return r
 }
 
-func (r *registry) add(e *entry, definition any) (err error) {
-	if e.listed, err = codec.Marshal(definition); err != nil {
-		return err
+func (r *registry) add(name string, e *entry, definition any, hasHandler bool) (err error) {
+	if name == "" || !hasHandler {
+		return errors.New("it needs a name or URI, and a handler")
 	}
-	e.Scopes = slices.Clone(e.Scopes)
-	r.update(func() bool {
-		r.entries[e.name] = e
-		return true
-	})
-	return nil
+	e.Feature, e.Scopes = Feature{Kind: r.kind, Name: name}, slices.Clone(e.Scopes)
+	if e.listed, err = codec.Marshal(definition); err == nil {
+		r.set(name, e)
+	}
+	return err
 }
 
-func (r *registry) remove(name string) bool {
-	return r.update(func() bool {
-		_, ok := r.entries[name]
-		delete(r.entries, name)
-		return ok
-	})
+// must panics if a feature could not be added.
+func (r *registry) must(name string, err error) {
+	if err != nil {
+		panic(fmt.Errorf("server: %s %q: %w", r.kind, name, err))
+	}
 }
 
-func (r *registry) update(edit func() bool) bool {
+// set replaces an entry, or removes it if e is nil, and reports whether there was one.
+func (r *registry) set(name string, e *entry) (existed bool) {
 	r.mu.Lock()
-	edited := edit()
-	if edited {
-		r.view = sync.OnceValue(r.buildView)
+	defer r.mu.Unlock()
+	_, existed = r.entries[name]
+	if delete(r.entries, name); e != nil {
+		r.entries[name] = e
 	}
-	r.mu.Unlock()
-	if edited {
+	if existed || e != nil {
+		r.view = sync.OnceValue(r.buildView)
 		r.server.hub.announce(change{Method: r.changed})
 	}
-	return edited
+	return existed
 }
 
 func (r *registry) get(name string) *entry {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return r.entries[name]
-}
-
-// find returns the entry of that name, unless it is hidden.
-func (r *registry) find(ctx context.Context, req *transport.Request, name string) *entry {
-	if e := r.get(name); e != nil && r.visible(ctx, req, e) {
-		return e
-	}
-	return nil
-}
-
-func (r *registry) visible(ctx context.Context, req *transport.Request, e *entry) bool {
-	return r.server.Visible(ctx, req, Feature{r.kind, e.name})
 }
 
 func (r *registry) current() *view {
@@ -132,7 +125,7 @@ func (r *registry) buildView() *view {
 	r.mu.RLock()
 	v := &view{entries: slices.Collect(maps.Values(r.entries))}
 	r.mu.RUnlock()
-	slices.SortFunc(v.entries, func(a, b *entry) int { return strings.Compare(a.name, b.name) })
+	slices.SortFunc(v.entries, func(a, b *entry) int { return strings.Compare(a.Name, b.Name) })
 	for start := 0; start < len(v.entries); start += r.server.opts.PageSize {
 		v.pages = append(v.pages, r.page(v.entries[start:], func(*entry) bool { return true }))
 	}
@@ -141,23 +134,18 @@ func (r *registry) buildView() *view {
 
 func (r *registry) page(entries []*entry, keep func(*entry) bool) jsonrpc.Object {
 	var items []json.RawMessage
-	var last string
-	var cursor json.RawMessage
+	var last *entry
 	for _, e := range entries {
 		if !keep(e) {
 			continue
 		}
 		if len(items) == r.server.opts.PageSize {
-			cursor = codec.Quote(encodeCursor(last))
-			break
+			cursor := cursorVersion + base64.RawURLEncoding.EncodeToString([]byte(last.Name))
+			return jsonrpc.Object{{Name: r.member, Value: codec.Array(items)}, {Name: "nextCursor", Value: codec.Quote(cursor)}}
 		}
-		items, last = append(items, e.listed), e.name
+		items, last = append(items, e.listed), e
 	}
-	page := jsonrpc.Object{{Name: r.member, Value: codec.Array(items)}}
-	if cursor != nil {
-		page = page.With("nextCursor", cursor)
-	}
-	return page
+	return jsonrpc.Object{{Name: r.member, Value: codec.Array(items)}}
 }
 
 func (r *registry) list(ctx context.Context, req *transport.Request, _ transport.Notifier) (transport.Result, error) {
@@ -167,7 +155,7 @@ func (r *registry) list(ctx context.Context, req *transport.Request, _ transport
 	}
 	v, opts := r.current(), &r.server.opts
 	start, found := slices.BinarySearchFunc(v.entries, after, func(e *entry, name string) int {
-		return strings.Compare(e.name, name)
+		return strings.Compare(e.Name, name)
 	})
 	if found {
 		start++
@@ -179,16 +167,12 @@ func (r *registry) list(ctx context.Context, req *transport.Request, _ transport
 		res.Body = v.pages[start/opts.PageSize]
 		return res, nil
 	}
-	res.Body = r.page(v.entries[start:], func(e *entry) bool { return r.visible(ctx, req, e) })
+	res.Body = r.page(v.entries[start:], func(e *entry) bool { return r.server.Visible(ctx, req, e.Feature) })
 	return res, nil
 }
 
 // A cursor names the last feature of its page, so it holds on any replica and across changes.
 const cursorVersion = "v1."
-
-func encodeCursor(last string) string {
-	return cursorVersion + base64.RawURLEncoding.EncodeToString([]byte(last))
-}
 
 func decodeCursor(raw []byte) (after string, err error) {
 	cursor, isString := codec.String(raw)

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// storeTimeout bounds the uses of the store that no caller's context does.
+	// storeTimeout bounds the wait for a subscription, which may be another listener's turn.
 	storeTimeout = 5 * time.Second
 	// maxBulletin is the most changes that wait for the store. More become "anything".
 	maxBulletin = 4096
@@ -81,15 +81,11 @@ func (r *relay) release() {
 
 func (r *relay) receive(m state.Message) {
 	var b bulletin
-	unreadable := m.Gap || codec.Unmarshal(m.Data, &b) != nil
-	switch {
-	case b.From == r.id:
-	case unreadable || b.Anything:
-		r.hub.deliverAll()
-	default:
-		for _, c := range b.Changes {
-			r.hub.deliver(c)
-		}
+	if m.Gap || codec.Unmarshal(m.Data, &b) != nil {
+		b = bulletin{Anything: true}
+	}
+	if b.From != r.id {
+		r.hub.deliver(b)
 	}
 }
 
@@ -117,9 +113,7 @@ func (r *relay) flush() {
 		if !ok {
 			return
 		}
-		ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
-		err := r.bus.Publish(ctx, changesTopic, codec.MustMarshal(&b))
-		cancel()
+		err := r.bus.Publish(context.Background(), changesTopic, codec.MustMarshal(&b))
 		if err == nil {
 			failures = 0
 			continue

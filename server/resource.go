@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"net/url"
 	"slices"
@@ -23,8 +22,8 @@ import (
 // [*FeatureOptions] may follow fn. AddResource panics if the resource is invalid.
 func (s *Server) AddResource(resource mcp.Resource, fn func(ctx context.Context, uri string) (*mcp.ReadResourceResult, error), opts ...*FeatureOptions) {
 	resource.Name = cmp.Or(resource.Name, resource.URI)
-	e := &entry{name: resource.URI, FeatureOptions: only(opts), handler: s.reader(resource.MIMEType, fn)}
-	s.resources.mustAdd(e, &resource, fn != nil)
+	e := &entry{FeatureOptions: only(opts), handler: s.reader(resource.MIMEType, fn)}
+	s.resources.must(resource.URI, s.resources.add(resource.URI, e, &resource, fn != nil))
 }
 
 // AddResourceTemplate is [Server.AddResource] for all URIs that match a
@@ -33,35 +32,25 @@ func (s *Server) AddResource(resource mcp.Resource, fn func(ctx context.Context,
 // template, and a template with more literal text before one with less.
 func (s *Server) AddResourceTemplate(template mcp.ResourceTemplate, fn func(ctx context.Context, uri string, vars url.Values) (*mcp.ReadResourceResult, error), opts ...*FeatureOptions) {
 	parsed, err := uritemplate.New(template.URITemplate)
-	if err != nil {
-		panic(fmt.Errorf("server: resource template %q: %w", template.URITemplate, err))
-	}
+	s.templates.must(template.URITemplate, err)
 	template.Name = cmp.Or(template.Name, template.URITemplate)
-	e := &entry{name: template.URITemplate, FeatureOptions: only(opts)}
-	e.match = func(uri string) *entry {
-		values := parsed.Match(uri)
-		if values == nil {
-			return nil
-		}
+	e := &entry{FeatureOptions: only(opts), template: parsed}
+	e.handler = s.reader(template.MIMEType, func(ctx context.Context, uri string) (*mcp.ReadResourceResult, error) {
 		vars := url.Values{}
-		for name, value := range values {
+		for name, value := range parsed.Match(uri) {
 			vars[name] = value.V
 		}
-		matched := *e
-		matched.handler = s.reader(template.MIMEType, func(ctx context.Context, uri string) (*mcp.ReadResourceResult, error) {
-			return fn(ctx, uri, vars)
-		})
-		return &matched
-	}
-	s.templates.mustAdd(e, &template, fn != nil)
+		return fn(ctx, uri, vars)
+	})
+	s.templates.must(template.URITemplate, s.templates.add(template.URITemplate, e, &template, fn != nil))
 }
 
 // RemoveResource removes a resource and reports whether it was there.
-func (s *Server) RemoveResource(uri string) bool { return s.resources.remove(uri) }
+func (s *Server) RemoveResource(uri string) bool { return s.resources.set(uri, nil) }
 
 // RemoveResourceTemplate removes a template and reports whether it was there.
 func (s *Server) RemoveResourceTemplate(uriTemplate string) bool {
-	return s.templates.remove(uriTemplate)
+	return s.templates.set(uriTemplate, nil)
 }
 
 // ResourceUpdated tells those who subscribed to uri, on any replica, that its
@@ -70,34 +59,19 @@ func (s *Server) ResourceUpdated(uri string) {
 	s.hub.announce(change{Method: mcp.MethodResourceUpdated, URI: uri})
 }
 
-// findResource picks the entry for uri before it asks whether that is visible,
-// so that a wider template is no way around a hidden or protected one.
-func (s *Server) findResource(ctx context.Context, req *transport.Request, uri string) (*entry, error) {
-	e, r, err := s.resolveResource(uri)
-	if err != nil {
-		return nil, err
+// resolve returns the entry that serves uri, or nil.
+func (s *Server) resolve(uri string) *entry {
+	best := s.resources.get(uri)
+	if best != nil || len(uri) > s.opts.MaxURIBytes {
+		return best
 	}
-	if e == nil || !r.visible(ctx, req, e) {
-		return nil, mcp.ResourceNotFound(uri)
-	}
-	return e, e.checkScopes(req)
-}
-
-func (s *Server) resolveResource(uri string) (*entry, *registry, error) {
-	if e := s.resources.get(uri); e != nil {
-		return e, &s.resources, nil
-	}
-	if err := s.checkURI(uri); err != nil {
-		return nil, nil, err
-	}
-	var best *entry
 	for _, e := range s.templates.current().entries {
-		prefix, _, _ := strings.Cut(e.name, "{")
-		if strings.HasPrefix(uri, prefix) && (best == nil || literals(e.name) > literals(best.name)) {
-			best = cmp.Or(e.match(uri), best)
+		prefix, _, _ := strings.Cut(e.Name, "{")
+		if strings.HasPrefix(uri, prefix) && (best == nil || literals(e.Name) > literals(best.Name)) && e.template.Match(uri) != nil {
+			best = e
 		}
 	}
-	return best, &s.templates, nil
+	return best
 }
 
 func (s *Server) checkURI(uri string) error {
@@ -118,37 +92,32 @@ func literals(template string) (n int) {
 }
 
 func (s *Server) reader(mimeType string, fn func(context.Context, string) (*mcp.ReadResourceResult, error)) transport.Handler {
-	return s.handlerOf(func(c *call) (transport.Result, error) {
+	return handlerOf(s, func(c *call) (mcp.ReadResourceResult, error) {
 		uri := c.req.Name
 		out, err := fn(c, uri)
 		if errors.Is(err, fs.ErrNotExist) || (err == nil && (out == nil || len(out.Contents) == 0)) {
 			err = mcp.ResourceNotFound(uri)
 		}
 		if err != nil {
-			return transport.Result{}, err
+			return mcp.ReadResourceResult{}, err
 		}
-		res, err := resourceResult(out, uri, mimeType)
-		if c.dialog.resumed { // the contents depend on answers that are no part of a cache's key
-			res.Cache = mcp.CacheHint{Scope: mcp.CachePrivate}
+		filled := mcp.ReadResourceResult{Contents: slices.Clone(out.Contents), Meta: out.Meta}
+		if !c.dialog.resumed { // else the contents depend on answers that are no part of a cache's key
+			filled.Cache = out.Cache
 		}
-		return res, s.badResult(c, err)
-	})
+		for i := range filled.Contents {
+			item := &filled.Contents[i]
+			if item.URI = cmp.Or(item.URI, uri); item.URI == uri {
+				item.MIMEType = cmp.Or(item.MIMEType, mimeType)
+			}
+		}
+		return filled, nil
+	}, resourceResult)
 }
 
-func resourceResult(out *mcp.ReadResourceResult, uri, mimeType string) (res transport.Result, err error) {
-	contents := slices.Clone(out.Contents)
-	for i := range contents {
-		item := &contents[i]
-		if item.URI = cmp.Or(item.URI, uri); item.URI == uri {
-			item.MIMEType = cmp.Or(item.MIMEType, mimeType)
-		}
-	}
-	encoded, err := contents.MarshalJSON()
-	if err != nil {
-		return res, err
-	}
-	res.Body = jsonrpc.Object{{Name: "contents", Value: encoded}}
-	res.Cache = mcp.CacheHint{TTL: out.Cache.TTL, Scope: cmp.Or(out.Cache.Scope, mcp.CachePrivate)}
-	res.Meta, err = metaMembers(out.Meta)
-	return res, err
+func resourceResult(out mcp.ReadResourceResult) (transport.Result, error) {
+	contents, err := out.Contents.MarshalJSON()
+	meta, metaErr := metaMembers(out.Meta)
+	out.Cache.Scope = cmp.Or(out.Cache.Scope, mcp.CachePrivate)
+	return transport.Result{Cache: out.Cache, Meta: meta, Body: jsonrpc.Object{{Name: "contents", Value: contents}}}, cmp.Or(err, metaErr)
 }

@@ -10,7 +10,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -30,46 +29,45 @@ type Server struct {
 	opts   Options
 	store  state.Store
 	sealer *seal.Sealer
-	hub    *hub
-	ledger *ledger
+	hub    hub
+	marked atomic.Int64 // when markStart last asked the store
 
-	tools, prompts, resources, templates registry
+	tools, prompts, resources, templates *registry
 
+	core    map[string]transport.HandlerFunc  // the protocol's own methods
 	handler atomic.Pointer[transport.Handler] // route, within the middleware
 
 	mu         sync.RWMutex
 	middleware []transport.Middleware
-	methods    map[string]transport.HandlerFunc
+	custom     map[string]transport.HandlerFunc
 	extensions mcp.Extensions
 }
 
 // New returns a server with no features. It panics if a key in
 // [Options.StateKeys] is too short.
 func New(name, version string, opts *Options) *Server {
-	s := &Server{name: name, opts: opts.withDefaults(), extensions: mcp.Extensions{}}
+	s := &Server{name: name, opts: opts.withDefaults(), custom: map[string]transport.HandlerFunc{}, extensions: mcp.Extensions{}}
 	s.info = codec.MustMarshal(mcp.Implementation{
 		Name: name, Version: version,
 		Title: s.opts.Title, Description: s.opts.Description, WebsiteURL: s.opts.WebsiteURL, Icons: s.opts.Icons,
 	})
-	var shared state.Bus
+	s.hub.topics = map[change]*topic{}
 	if s.opts.Store == nil {
 		s.store = state.NewMemory(nil)
 	} else {
 		s.store = state.Namespace(s.opts.Store, name)
-		shared = s.store
+		s.hub.relay = newRelay(s.store, &s.hub, s.opts.Logger)
 	}
 	var err error
 	if s.sealer, err = seal.New(s.opts.StateKeys, s.store); err != nil {
 		panic(fmt.Errorf("server: Options.StateKeys: %w", err))
 	}
-	s.hub = newHub(shared, s.opts.Logger)
-	s.ledger = &ledger{server: s}
 
-	s.tools.init(s, KindTool, "tools", mcp.MethodToolsChanged)
-	s.prompts.init(s, KindPrompt, "prompts", mcp.MethodPromptsChanged)
-	s.resources.init(s, KindResource, "resources", mcp.MethodResourcesChanged)
-	s.templates.init(s, KindResourceTemplate, "resourceTemplates", mcp.MethodResourcesChanged)
-	s.methods = map[string]transport.HandlerFunc{
+	s.tools = newRegistry(s, KindTool, "tools", mcp.MethodToolsChanged)
+	s.prompts = newRegistry(s, KindPrompt, "prompts", mcp.MethodPromptsChanged)
+	s.resources = newRegistry(s, KindResource, "resources", mcp.MethodResourcesChanged)
+	s.templates = newRegistry(s, KindResourceTemplate, "resourceTemplates", mcp.MethodResourcesChanged)
+	s.core = map[string]transport.HandlerFunc{
 		mcp.MethodDiscover:              s.discover,
 		mcp.MethodListTools:             s.tools.list,
 		mcp.MethodListPrompts:           s.prompts.list,
@@ -104,30 +102,27 @@ func (s *Server) Handle(ctx context.Context, req *transport.Request, n transport
 	defer s.contain(ctx, req, &err)
 	res, err = (*s.handler.Load()).Handle(ctx, req, n)
 	if err != nil {
-		return transport.Result{}, disown(err)
+		return transport.Result{}, s.refusal(ctx, req, err)
 	}
 	res.ServerInfo = s.info
 	return res, nil
 }
 
 func (s *Server) route(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
-	s.mu.RLock()
-	method, ok := s.methods[req.Method]
-	s.mu.RUnlock()
+	method, core := s.core[req.Method]
+	if !core {
+		s.mu.RLock()
+		method = s.custom[req.Method]
+		s.mu.RUnlock()
+	}
 	switch {
-	case req.ID.IsZero() && (!ok || slices.Contains(coreMethods, req.Method)):
+	case req.ID.IsZero() && (core || method == nil):
 		// Nobody could be told the outcome, so a call without an id does not run.
 		return transport.Result{}, nil
-	case !ok:
+	case method == nil:
 		return transport.Result{}, jsonrpc.Errorf(jsonrpc.CodeMethodNotFound, "method not found: %.100q", req.Method)
 	}
 	return method(ctx, req, n)
-}
-
-var coreMethods = []string{
-	mcp.MethodDiscover, mcp.MethodListTools, mcp.MethodListPrompts, mcp.MethodListResources,
-	mcp.MethodListResourceTemplates, mcp.MethodCallTool, mcp.MethodGetPrompt, mcp.MethodReadResource,
-	mcp.MethodComplete, mcp.MethodListen,
 }
 
 // AddMethod serves a method, or takes a notification, that the protocol does
@@ -135,27 +130,24 @@ var coreMethods = []string{
 // handler that returns a [transport.Result] has full control. AddMethod panics
 // if the protocol defines the method: use middleware to change those.
 func AddMethod[In, Out any](s *Server, method string, fn func(context.Context, In) (Out, error)) {
-	if slices.Contains(coreMethods, method) {
+	if s.core[method] != nil {
 		panic(fmt.Errorf("server: AddMethod: %s belongs to the protocol", method))
 	}
-	handler := s.handlerOf(func(c *call) (transport.Result, error) {
+	handler := handlerOf(s, func(c *call) (out Out, _ error) {
 		var in In
 		if err := c.req.Params.Decode(&in); err != nil {
-			return transport.Result{}, invalidParams("%.200v", err)
+			return out, invalidParams("%.200v", err)
 		}
-		out, err := fn(c, in)
-		if err != nil {
-			return transport.Result{}, err
-		}
+		return fn(c, in)
+	}, func(out Out) (transport.Result, error) {
 		if res, ok := any(out).(transport.Result); ok {
 			return res, nil
 		}
-		res, err := transport.NewResult(out)
-		return res, s.badResult(c, err)
+		return transport.NewResult(out)
 	})
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.methods[method] = handler
+	s.custom[method] = handler
 }
 
 // AddExtension declares an extension in the server's capabilities. It panics

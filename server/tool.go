@@ -1,11 +1,11 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"regexp"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
@@ -29,33 +29,26 @@ import (
 // AddTool panics if the tool is invalid, which is a fault in the program. For
 // definitions that come from elsewhere, see [Server.AddRawTool].
 func AddTool[In, Out any](s *Server, tool mcp.Tool, fn func(context.Context, In) (Out, error), opts ...*ToolOptions) {
-	if err := addTool(s, tool, fn, only(opts)); err != nil {
-		panic(err)
-	}
+	s.tools.must(tool.Name, addTool(s, tool, fn, only(opts)))
 }
 
 // AddRawTool adds a tool whose schemas are known only at run time. fn gets
 // arguments that passed the input schema, with its defaults filled in.
 func (s *Server) AddRawTool(tool mcp.Tool, fn func(context.Context, json.RawMessage) (*mcp.CallToolResult, error), opts ...*ToolOptions) error {
-	return addTool(s, tool, fn, only(opts))
+	if err := addTool(s, tool, fn, only(opts)); err != nil {
+		return fmt.Errorf("server: tool %q: %w", tool.Name, err)
+	}
+	return nil
 }
 
 // RemoveTool removes a tool and reports whether it was there. Calls in flight finish.
-func (s *Server) RemoveTool(name string) bool { return s.tools.remove(name) }
+func (s *Server) RemoveTool(name string) bool { return s.tools.set(name, nil) }
 
 var portableName = regexp.MustCompile(`^[A-Za-z0-9_.-]+$`)
 
 const maxPortableName = 128
 
-func addTool[In, Out any](s *Server, tool mcp.Tool, fn func(context.Context, In) (Out, error), opts ToolOptions) (err error) {
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("server: tool %q: %w", tool.Name, err)
-		}
-	}()
-	if tool.Name == "" || fn == nil {
-		return errors.New("it needs a name and a handler")
-	}
+func addTool[In, Out any](s *Server, tool mcp.Tool, fn func(context.Context, In) (Out, error), opts ToolOptions) error {
 	if len(tool.Name) > maxPortableName || !portableName.MatchString(tool.Name) {
 		s.opts.Logger.Warn("hosts may refuse this tool: a name should be up to 128 letters, digits, '_', '-' and '.'", "tool", tool.Name)
 	}
@@ -68,36 +61,24 @@ func addTool[In, Out any](s *Server, tool mcp.Tool, fn func(context.Context, In)
 	if err != nil {
 		return fmt.Errorf("output schema: %w", err)
 	}
-	return s.addToolHandler(tool, opts, s.handlerOf(func(c *call) (transport.Result, error) {
-		var in In
-		if err := input.Decode(c.req.Params.Get("arguments"), &in); err != nil {
-			return transport.Result{}, fmt.Errorf("invalid arguments: %w", err)
-		}
-		out, err := fn(c, in)
-		if err != nil {
-			return transport.Result{}, err
-		}
-		res, err := encode(out)
-		return res, s.badResult(c, err)
-	}))
-}
-
-// addToolHandler puts around h all that does not depend on the tool's Go types.
-func (s *Server) addToolHandler(tool mcp.Tool, opts ToolOptions, h transport.Handler) error {
 	headers, err := mirror.ParseParams(tool.InputSchema)
 	if err != nil {
 		return err
 	}
+	var h transport.Handler = handlerOf(s, func(c *call) (out Out, _ error) {
+		var in In
+		if err := input.Decode(c.req.Params.Get("arguments"), &in); err != nil {
+			return out, fmt.Errorf("invalid arguments: %w", err)
+		}
+		return fn(c, in)
+	}, encode)
 	if opts.Middleware != nil {
 		h = opts.Middleware(h)
 	}
 	if opts.Deduplicate || opts.KeyArgument != "" {
-		if h, err = s.ledger.deduplicate(h, &tool, opts.KeyArgument); err != nil {
+		if h, err = s.deduplicate(h, &tool, opts.KeyArgument); err != nil {
 			return err
 		}
-		meta := mcp.Meta{mcp.MetaDeduplicated: true}
-		maps.Copy(meta, tool.Meta)
-		tool.Meta = meta
 	}
 	checked := func(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
 		arguments := req.Params.Get("arguments")
@@ -109,9 +90,8 @@ func (s *Server) addToolHandler(tool mcp.Tool, opts ToolOptions, h transport.Han
 		}
 		return h.Handle(ctx, req, n)
 	}
-	e := &entry{name: tool.Name, handler: transport.HandlerFunc(checked)}
-	e.Scopes = opts.Scopes
-	return s.tools.add(e, &tool)
+	e := &entry{FeatureOptions: FeatureOptions{Scopes: opts.Scopes}, handler: transport.HandlerFunc(checked)}
+	return s.tools.add(tool.Name, e, &tool, fn != nil)
 }
 
 // resultEncoder picks how a tool's Out is sent, and fills in the output schema.
@@ -152,12 +132,12 @@ func resultEncoder[Out any](tool *mcp.Tool) (func(Out) (transport.Result, error)
 
 func dynamicResult(out any) (transport.Result, error) {
 	switch out := out.(type) {
-	case nil:
-		return fullResult(nil)
 	case string:
 		return transport.Result{Body: jsonrpc.Object{textContent(out)}}, nil
+	case nil:
+		return fullResult(new(mcp.CallToolResult))
 	case *mcp.CallToolResult:
-		return fullResult(out)
+		return fullResult(cmp.Or(out, new(mcp.CallToolResult)))
 	case mcp.CallToolResult:
 		return fullResult(&out)
 	}
@@ -166,9 +146,6 @@ func dynamicResult(out any) (transport.Result, error) {
 }
 
 func fullResult(r *mcp.CallToolResult) (res transport.Result, err error) {
-	if r == nil {
-		r = &mcp.CallToolResult{}
-	}
 	content, err := r.Content.MarshalJSON()
 	if err != nil {
 		return res, err
@@ -204,10 +181,6 @@ func structuredResult(data []byte) transport.Result {
 }
 
 var isErrorMember = jsonrpc.Member{Name: "isError", Value: json.RawMessage("true")}
-
-func toolError(err error) transport.Result {
-	return transport.Result{Body: jsonrpc.Object{textContent(err.Error()), isErrorMember}}
-}
 
 func isError(res *transport.Result) bool {
 	return codec.Kind(res.Body.Get(isErrorMember.Name)) == 't'
