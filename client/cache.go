@@ -52,9 +52,9 @@ func (c *Client) round(ctx context.Context, req *transport.Request, n transport.
 	if err := cmp.Or(context.Cause(c.open), ctx.Err()); err != nil {
 		return transport.Result{}, err
 	}
-	x, identify := &exchange{Client: c, req: req, notifier: n}, c.opts.CacheIdentity
+	x, identify := &exchange{Client: c.callOf(ctx).client, req: req, notifier: n}, c.opts.CacheIdentity
 	// A header from middleware may be a credential.
-	if !slices.Contains(cacheable, req.Method) || len(req.SendHeader) > 0 ||
+	if c.opts.CacheSize < 0 || !slices.Contains(cacheable, req.Method) || len(req.SendHeader) > 0 ||
 		req.Params.Get("inputResponses") != nil || req.Params.Get("requestState") != nil {
 		return x.run(ctx)
 	}
@@ -67,7 +67,7 @@ func (c *Client) round(ctx context.Context, req *transport.Request, n transport.
 	}
 	e, drops := c.cache.get(key)
 	e.result.Cache.TTL = time.Until(e.expires) // a cache further on must not start the time anew
-	if !c.call.Refresh && e.result.Cache.TTL > 0 && (e.result.Cache.Scope == mcp.CachePublic || e.identity == identity) {
+	if !x.call.Refresh && e.result.Cache.TTL > 0 && (e.result.Cache.Scope == mcp.CachePublic || e.identity == identity) {
 		return e.result, nil
 	}
 

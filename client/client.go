@@ -36,6 +36,7 @@ type core struct {
 	info, capabilities json.RawMessage // encoded once, sent with every request
 	conn               transport.Conn
 	handler            transport.Handler // the middleware, around dispatch
+	rounds             transport.Handler // round, as often as the server asks for input
 	cache              *cache
 	tools              *lru.Cache[string, *toolInfo]
 	server             atomic.Pointer[description]
@@ -69,12 +70,17 @@ func Connect(ctx context.Context, t transport.Transport, opts *Options) (_ *Clie
 	c.info = codec.MustMarshal(self.Info)
 	c.tools, _ = lru.New[string, *toolInfo](maxKnownTools) // fails only for no size
 	c.handler = transport.Chain(transport.HandlerFunc(c.dispatch), c.opts.Middleware...)
+	c.rounds = transport.AnswerInput(c.Answer, c.opts.MaxInputRounds)(transport.HandlerFunc(c.round))
 	c.server.Store(new(description)) // for middleware that asks during Connect
 	c.open, c.stop = context.WithCancelCause(context.Background())
 
 	// A replica that is shutting down is worth waiting out. A wrong address is not.
 	for attempts := 1; ; attempts++ {
-		if c.conn, err = t.Connect(ctx, self); err == nil {
+		err = c.untilSilent(ctx, new(activity), func(ctx context.Context) (err error) {
+			c.conn, err = t.Connect(ctx, self)
+			return err
+		})
+		if err == nil {
 			break
 		}
 		if !dial.HasCode(err, mcp.CodeUnavailable) || attempts >= c.opts.MaxAttempts || c.pause(ctx, attempts) != nil {

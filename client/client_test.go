@@ -213,7 +213,7 @@ func TestCancellationAndCloseReachTheHandler(t *testing.T) {
 			c := connect(t, newWire(s, nil), client.Options{})
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
-			time.AfterFunc(time.Hour, map[error]func(){context.Canceled: cancel, client.ErrClosed: func() { _ = c.Close() }}[want])
+			time.AfterFunc(time.Minute, map[error]func(){context.Canceled: cancel, client.ErrClosed: func() { _ = c.Close() }}[want])
 
 			var unknown *client.OutcomeUnknownError
 			_, err := c.CallTool(ctx, "wait", nil)

@@ -243,3 +243,44 @@ func TestTimeout(t *testing.T) {
 		})
 	}
 }
+
+func TestEachLossIsFollowedByAFreshListing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWire(nil, map[string]script{
+			mcp.MethodListTools: replies(readOnlyTool, plainTool),
+			mcp.MethodCallTool:  replies(transport.ErrLost, transport.ErrLost, `{}`),
+		})
+		_, err := connect(t, w, client.Options{}).CallTool(t.Context(), "t", nil)
+		assert.True(t, isUnknown(err), err)
+		assert.Len(t, w.sent(mcp.MethodCallTool), 2)
+	})
+}
+
+// A mute transport accepts and never answers.
+type mute struct{}
+
+func (mute) Connect(ctx context.Context, _ transport.Peer) (transport.Conn, error) {
+	<-ctx.Done()
+	return nil, ctx.Err()
+}
+
+func TestSilenceEndsByDefault(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWire(nil, map[string]script{})
+		w.scripts[mcp.MethodCallTool] = func(ctx context.Context, _ int, _ *transport.Request, _ transport.Notifier) (transport.Result, error) {
+			return w.hang(ctx)
+		}
+		c, began := connect(t, w, client.Options{}), time.Now()
+		_, err := c.CallTool(t.Context(), "t", nil)
+		require.ErrorIs(t, err, client.ErrTimeout)
+		_, err = client.Connect(t.Context(), mute{}, nil)
+		require.ErrorIs(t, err, client.ErrTimeout)
+		assert.Equal(t, 20*time.Minute, time.Since(began))
+
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		_, err = c.CallTool(ctx, "t", nil)
+		assert.NotErrorIs(t, err, client.ErrTimeout, "the caller's own deadline replaces the default")
+		assert.Equal(t, 80*time.Minute, time.Since(began))
+	})
+}

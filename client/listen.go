@@ -16,9 +16,6 @@ import (
 	"github.com/towpath-mcp/towpath/transport"
 )
 
-// stableAfter is how long a stream must last for its end not to count as a failure.
-const stableAfter = 10 * time.Second
-
 // refusals are the codes after which listening again is of no use.
 var refusals = []int{jsonrpc.CodeMethodNotFound, jsonrpc.CodeInvalidParams, mcp.CodeMissingCapability, mcp.CodeUnsupportedRevision, mcp.CodeInsufficientScope}
 
@@ -118,7 +115,7 @@ func (s *Subscription) run(ctx context.Context, c *Client, req *transport.Reques
 			return fmt.Errorf("reopening the subscription: %w", err)
 		case accepted == before:
 			c.opts.Logger.WarnContext(ctx, "cannot reopen a subscription yet", "error", err)
-		case time.Since(began) >= stableAfter:
+		case time.Since(began) >= dial.StableAfter:
 			failures = 1
 		}
 		if err := c.pause(ctx, failures); err != nil {

@@ -39,20 +39,19 @@ type Options struct {
 	// LogLevel is the least severe level to ask for. The default is info.
 	LogLevel mcp.LogLevel
 
-	// Timeout, if positive, ends a request when the server has been silent about
-	// it for that long. Any notification starts the time anew, and it does not run
-	// while Elicit, Sample or Roots do, nor for an acknowledged listen. To bound a
-	// call as a whole, give its context a deadline.
+	// Timeout ends a request when the server has been silent about it for that long.
+	// Any notification starts the time anew, and it does not run while Elicit, Sample
+	// or Roots do, nor for an acknowledged listen. A negative one means none. The
+	// default is 10 minutes, unless the request's context has a deadline.
 	Timeout time.Duration
 	// MaxAttempts is how often a request is sent, where sending it again is safe.
 	// The default is 7, which spans 3 to 6 seconds.
 	MaxAttempts int
 	// MaxPages is how many pages one list may have. The default is 10,000.
 	MaxPages int
-	// ValidateResults checks each structured result against its tool's output
-	// schema, listing the tools if need be. For a large result that costs
-	// several times the CPU of the call itself.
-	ValidateResults bool
+	// SkipValidation accepts a structured result that does not fit the output schema
+	// with which its tool was listed. For a large result the check costs more than the call.
+	SkipValidation bool
 
 	// CacheSize is how many bytes of results are kept for as long as the server
 	// allows. The default is 16 MiB; a negative size turns the cache off.
@@ -88,7 +87,7 @@ type CallOptions struct {
 	Reissue bool
 	// Refresh asks the server even if the cache has a fresh result.
 	Refresh bool
-	// Timeout, if not zero, replaces that of [Options]. A negative one means none.
+	// Timeout, if not zero, replaces that of [Options].
 	Timeout time.Duration
 }
 

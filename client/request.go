@@ -17,8 +17,9 @@ import (
 // wanted stands for an id or a progress token. The connection chooses the real one.
 var wanted = jsonrpc.IntID(1)
 
-// A call is one use of [Client.Handle]. It passes the middleware in the context.
+// A call is one use of [Client.Handle]. It passes the middleware as the context.
 type call struct {
+	context.Context
 	client *Client
 	// relayed says that the caller answers input requests and reads any type of result.
 	relayed bool
@@ -27,6 +28,13 @@ type call struct {
 }
 
 type callKey struct{}
+
+func (c *call) Value(key any) any {
+	if key == (callKey{}) {
+		return c
+	}
+	return c.Context.Value(key)
+}
 
 // FromContext returns the client whose request ctx belongs to, without the
 // request's [CallOptions], or nil. It is for middleware and callbacks.
@@ -80,11 +88,11 @@ func (c *Client) Handle(ctx context.Context, req *transport.Request, n transport
 
 // send is Handle for a request that it may change.
 func (c *Client) send(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
-	current := &call{client: c, relayed: req.Meta.ClientCapabilities != nil}
+	current := &call{Context: ctx, client: c, relayed: req.Meta.ClientCapabilities != nil}
 	if err := c.addMeta(c.identify(req)); err != nil {
 		return transport.Result{}, err
 	}
-	res, err := c.handler.Handle(context.WithValue(ctx, callKey{}, current), req, n)
+	res, err := c.handler.Handle(current, req, n)
 	switch {
 	case current.toolRan.Load() && didNotRun(err): // true only of a later request by middleware
 		return transport.Result{}, outcomeUnknown(req, afterRunning(err))
@@ -94,20 +102,24 @@ func (c *Client) send(ctx context.Context, req *transport.Request, n transport.N
 	return res, err
 }
 
+// callOf returns the call that ctx belongs to.
+func (c *Client) callOf(ctx context.Context) *call {
+	if current, ok := ctx.Value(callKey{}).(*call); ok && current.client.core == c.core {
+		return current
+	}
+	return &call{client: c} // middleware brought a context of its own
+}
+
 // dispatch is the handler below the middleware.
 func (c *Client) dispatch(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
-	current, _ := ctx.Value(callKey{}).(*call)
-	if current == nil || current.client.core != c.core { // middleware brought a context of its own
-		current = &call{client: c}
-	}
 	if req.Meta.Check() != nil || req.Name == "" { // perhaps middleware's own
 		req = c.identify(new(*req))
 	}
-	var h transport.Handler = transport.HandlerFunc(current.client.round)
-	if !current.relayed {
-		h = transport.AnswerInput(c.Answer, c.opts.MaxInputRounds)(h)
+	current, handle := c.callOf(ctx), c.rounds.Handle
+	if current.relayed {
+		handle = c.round
 	}
-	res, err := h.Handle(ctx, req, n)
+	res, err := handle(ctx, req, n)
 	if err == nil && req.Method == mcp.MethodCallTool {
 		current.toolRan.Store(true)
 	}

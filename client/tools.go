@@ -34,6 +34,8 @@ type toolInfo struct {
 //
 // A tool's own failure is a result with IsError set, not an error. If the call
 // may have run without an answer, the error is an [*OutcomeUnknownError].
+// A result that does not fit the output schema with which the tool was listed
+// comes together with [ErrInvalidResult], since the tool has run.
 func (c *Client) CallTool(ctx context.Context, name string, arguments any) (*mcp.CallToolResult, error) {
 	encoded, err := codec.Marshal(arguments)
 	switch {
@@ -55,20 +57,18 @@ func (c *Client) CallTool(ctx context.Context, name string, arguments any) (*mcp
 		res.Body = res.Body.Without("content", "structuredContent")
 		err = res.Decode(result)
 	}
-	if err == nil && c.opts.ValidateResults && !result.IsError {
-		// If the check fails, the schema may be what is out of date.
-		if known, ok := c.tools.Get(name); !ok || c.checkOutput(ctx, known, result) != nil {
-			err = c.checkOutput(ctx, cmp.Or(c.findTool(ctx, name), known), result)
-		}
-	}
 	if err != nil {
 		return nil, invalidResult(fmt.Sprintf("tool %q", name), err)
+	}
+	if known, _ := c.tools.Get(name); c.checkOutput(ctx, known, result) != nil {
+		// The schema may be what is out of date.
+		return result, invalidResult(fmt.Sprintf("tool %q", name), c.checkOutput(ctx, cmp.Or(c.findTool(ctx, name), known), result))
 	}
 	return result, nil
 }
 
 func (c *Client) checkOutput(ctx context.Context, tool *toolInfo, result *mcp.CallToolResult) error {
-	if tool == nil || tool.output == nil {
+	if tool == nil || tool.output == nil || result.IsError {
 		return nil
 	}
 	if result.StructuredContent == nil {
@@ -126,7 +126,7 @@ func (c *core) learn(tool *mcp.Tool) error {
 	if info.mirrored, err = mirror.ParseParams(tool.InputSchema); err != nil {
 		return err
 	}
-	if c.opts.ValidateResults && tool.OutputSchema != nil {
+	if !c.opts.SkipValidation && tool.OutputSchema != nil {
 		output := slices.Clone(tool.OutputSchema) // the caller owns the tool
 		info.output = sync.OnceValues(func() (*schema.Validator, error) { return schema.Compile(output) })
 	}

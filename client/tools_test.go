@@ -103,12 +103,11 @@ func TestValidateResults(t *testing.T) {
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
 			w := newWire(nil, map[string]script{mcp.MethodListTools: replies(tt.listings...), mcp.MethodCallTool: replies(tt.reply)})
-			c := connect(t, w, client.Options{ValidateResults: true})
-			if len(tt.listings) > 1 {
-				_, _ = names(c.Tools(t.Context()))
-			}
+			c := connect(t, w, client.Options{})
+			_, _ = names(c.Tools(t.Context()))
 			for range 2 {
-				_, err := c.CallTool(t.Context(), "t", nil)
+				got, err := c.CallTool(t.Context(), "t", nil)
+				assert.NotNil(t, got, "the tool has run, so its result is not lost")
 				assert.Equal(t, tt.valid, err == nil, err)
 				assert.Equal(t, !tt.valid, errors.Is(err, client.ErrInvalidResult))
 			}
@@ -116,6 +115,21 @@ func TestValidateResults(t *testing.T) {
 				assert.LessOrEqual(t, len(w.sent(mcp.MethodListTools)), len(tt.listings), "a known schema is not fetched again")
 			}
 		})
+	}
+}
+
+func TestResultsThatAreNotValidated(t *testing.T) {
+	for _, listFirst := range []bool{true, false} {
+		w := newWire(nil, map[string]script{
+			mcp.MethodListTools: replies(listed(`,"outputSchema":{"type":"string"}`)),
+			mcp.MethodCallTool:  replies(`{"structuredContent":1}`),
+		})
+		c := connect(t, w, client.Options{SkipValidation: listFirst})
+		if listFirst {
+			_, _ = names(c.Tools(t.Context()))
+		}
+		_, err := c.CallTool(t.Context(), "t", nil)
+		assert.NoError(t, err)
 	}
 }
 
