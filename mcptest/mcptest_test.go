@@ -30,7 +30,7 @@ func newServer() *server.Server {
 		return fmt.Sprint(req.Meta.Revision, " ", req.Transport, " ", req.Principal.Key()), nil
 	})
 	server.AddTool(s, mcp.Tool{Name: "slow"}, func(context.Context, struct{}) (string, error) {
-		time.Sleep(time.Hour)
+		time.Sleep(5 * time.Minute)
 		return "done", nil
 	})
 	return s
