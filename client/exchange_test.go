@@ -282,5 +282,11 @@ func TestSilenceEndsByDefault(t *testing.T) {
 		_, err = c.CallTool(ctx, "t", nil)
 		assert.NotErrorIs(t, err, client.ErrTimeout, "the caller's own deadline replaces the default")
 		assert.Equal(t, 80*time.Minute, time.Since(began))
+
+		ctx, cancel = context.WithCancel(t.Context())
+		time.AfterFunc(time.Hour, cancel)
+		relayed := &transport.Request{ID: jsonrpc.IntID(1), Method: mcp.MethodCallTool, Meta: transport.Meta{ClientCapabilities: []byte(`{}`)}}
+		_, err = c.Handle(ctx, relayed, transport.Discard)
+		assert.ErrorIs(t, err, context.Canceled, "so does a relayed request's own client")
 	})
 }

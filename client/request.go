@@ -81,7 +81,7 @@ func (c *Client) request(ctx context.Context, method string, params jsonrpc.Obje
 //
 // What req.Meta leaves out is filled in. A request that brings its own client
 // capabilities speaks for another client: it gets results of every type as they
-// come, input_required included.
+// come, input_required included, and the default timeout does not apply to it.
 func (c *Client) Handle(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
 	return c.send(ctx, new(*req), n)
 }
@@ -89,6 +89,10 @@ func (c *Client) Handle(ctx context.Context, req *transport.Request, n transport
 // send is Handle for a request that it may change.
 func (c *Client) send(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
 	current := &call{Context: ctx, client: c, relayed: req.Meta.ClientCapabilities != nil}
+	if current.relayed && c.call.Timeout == 0 && c.opts.Timeout == 0 { // the other client decides how long to wait
+		current.client = new(*c)
+		current.client.call.Timeout = -1
+	}
 	if err := c.addMeta(c.identify(req)); err != nil {
 		return transport.Result{}, err
 	}

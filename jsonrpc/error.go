@@ -44,6 +44,12 @@ func (e *Error) Is(target error) bool {
 // pass such an error off as its own; a handler that means to makes a new one.
 func (e *Error) Remote() bool { return e.remote }
 
+// AsRemote returns e as if it had been read from a peer's response. It is for
+// a connection that reports a peer's refusal without reading one.
+func (e *Error) AsRemote() *Error {
+	return &Error{Code: e.Code, Message: e.Message, Data: e.Data, remote: true}
+}
+
 func parseError(raw []byte) (*Error, bool) {
 	var wire struct {
 		Code    *int            `json:"code"`

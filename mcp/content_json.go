@@ -135,26 +135,22 @@ func scanBlock(s *codec.Scanner) (Content, error) {
 	return parseBlock(name, raw)
 }
 
+var blockTypes = map[string]func() Content{
+	"text":          func() Content { return new(TextContent) },
+	"image":         func() Content { return new(ImageContent) },
+	"audio":         func() Content { return new(AudioContent) },
+	"resource_link": func() Content { return new(ResourceLink) },
+	"resource":      func() Content { return new(EmbeddedResource) },
+	"tool_use":      func() Content { return new(ToolUseContent) },
+	"tool_result":   func() Content { return new(ToolResultContent) },
+}
+
 func parseBlock(kind string, raw []byte) (Content, error) {
-	var c Content
-	switch kind {
-	case "text":
-		c = new(TextContent)
-	case "image":
-		c = new(ImageContent)
-	case "audio":
-		c = new(AudioContent)
-	case "resource_link":
-		c = new(ResourceLink)
-	case "resource":
-		c = new(EmbeddedResource)
-	case "tool_use":
-		c = new(ToolUseContent)
-	case "tool_result":
-		c = new(ToolResultContent)
-	default:
+	newBlock, known := blockTypes[kind]
+	if !known {
 		return &UnknownContent{Type: kind, JSON: slices.Clone(raw)}, nil
 	}
+	c := newBlock()
 	if err := codec.Unmarshal(raw, c); err != nil {
 		return nil, fmt.Errorf("%s content: %w", kind, err)
 	}

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
@@ -25,12 +26,13 @@ func (s *Server) listen(ctx context.Context, req *transport.Request, n transport
 	if err != nil {
 		return transport.Result{}, err
 	}
-	l := &listener{wants: wanted(filter), limit: s.opts.MaxPendingChanges, wake: make(chan struct{}, 1)}
+	l := &listener{limit: s.opts.MaxPendingChanges, wake: make(chan struct{}, 1)}
 	// Joined before it is acknowledged, so that no change falls between the two.
-	if err := s.hub.join(ctx, l); err != nil {
+	leave, err := s.hub.join(ctx, l, wanted(filter))
+	if err != nil {
 		return transport.Result{}, s.unavailable(ctx, "listen for changes", err)
 	}
-	defer s.hub.leave(l)
+	defer leave()
 	for err = n.Notify(ctx, ack); err == nil; {
 		select {
 		case <-ctx.Done():
@@ -42,9 +44,11 @@ func (s *Server) listen(ctx context.Context, req *transport.Request, n transport
 			return transport.Result{}, jsonrpc.Errorf(mcp.CodeUnavailable,
 				"the listener fell more than %d changes behind (the MaxPendingChanges option); listen again", l.limit)
 		}
-		for _, t := range changed {
-			if err == nil && (t.URI == "" || s.mayWatch(ctx, req, t.URI)) {
-				err = n.Notify(ctx, t.notification)
+		for _, c := range changed {
+			if err == nil && c.URI == "" {
+				err = n.Notify(ctx, transport.Notification{Method: c.Method})
+			} else if err == nil && s.mayWatch(ctx, req, c.URI) {
+				err = n.Notify(ctx, transport.Notification{Method: c.Method, Params: jsonrpc.Object{{Name: "uri", Value: codec.Quote(c.URI)}}})
 			}
 		}
 	}
@@ -93,7 +97,7 @@ func wanted(filter mcp.SubscriptionFilter) []change {
 	if filter.ResourcesListChanged {
 		wants = append(wants, change{Method: mcp.MethodResourcesChanged})
 	}
-	for _, uri := range filter.ResourceSubscriptions {
+	for _, uri := range slices.Compact(slices.Sorted(slices.Values(filter.ResourceSubscriptions))) {
 		wants = append(wants, change{Method: mcp.MethodResourceUpdated, URI: uri})
 	}
 	return wants
@@ -101,36 +105,39 @@ func wanted(filter mcp.SubscriptionFilter) []change {
 
 // A listener queues changes for one stream, so that a slow one delays nobody else.
 type listener struct {
-	wants []change
 	limit int
 	wake  chan struct{}
 
 	mu      sync.Mutex
-	queue   []*topic
+	queue   []change
 	overrun bool
 }
 
-func (l *listener) push(t *topic) {
+func (l *listener) push(changes []change) {
 	l.mu.Lock()
-	switch n := len(l.queue); {
-	case l.overrun:
-	case n > 0 && t.URI == "" && l.queue[n-1] == t:
-		// A list's change that is not yet sent also tells of this one.
-	case n == l.limit:
-		l.queue, l.overrun = nil, true
-	default:
-		l.queue = append(l.queue, t)
+	defer l.mu.Unlock()
+	for _, c := range changes {
+		if l.queue = enqueue(l.queue, c); len(l.queue) > l.limit {
+			l.queue, l.overrun = nil, true
+		}
 	}
-	l.mu.Unlock()
 	select {
 	case l.wake <- struct{}{}:
 	default:
 	}
 }
 
-func (l *listener) take() (changed []*topic, overrun bool) {
+func (l *listener) take() (changed []change, overrun bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	changed, l.queue = l.queue, nil
 	return changed, l.overrun
+}
+
+// enqueue leaves out a list's change if the one before it, not yet sent, tells of it too.
+func enqueue(queue []change, c change) []change {
+	if n := len(queue); n > 0 && c.URI == "" && queue[n-1] == c {
+		return queue
+	}
+	return append(queue, c)
 }

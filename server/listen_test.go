@@ -49,7 +49,7 @@ func TestListenersHearOnlyWhatTheyAskedFor(t *testing.T) {
 		s := newServer(server.Options{})
 		tools := listen(t, s, nil, `{"toolsListChanged":true}`)
 		others := listen(t, s, nil, `{"promptsListChanged":true,"resourcesListChanged":true}`)
-		one := listen(t, s, nil, `{"resourceSubscriptions":["x://1"]}`)
+		one := listen(t, s, nil, `{"resourceSubscriptions":["x://1","x://1"]}`)
 		nothing := listen(t, s, nil, `{}`)
 
 		addFunc(s, "t", says(""))
@@ -115,6 +115,7 @@ func TestListenLimits(t *testing.T) {
 		for filter, cause := range map[string]string{
 			`{"resourceSubscriptions":["a","b","c"]}`: "MaxSubscriptions",
 			`{"resourceSubscriptions":["x://12345"]}`: "MaxURIBytes",
+			`{"resourceSubscriptions":[""]}`:          "MaxURIBytes",
 			`{"toolsListChanged":"yes"}`:              "toolsListChanged",
 		} {
 			assert.Contains(t, refusal(t, s, listenRequest(t, filter), jsonrpc.CodeInvalidParams).Message, cause)

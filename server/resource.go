@@ -75,8 +75,8 @@ func (s *Server) resolve(uri string) *entry {
 }
 
 func (s *Server) checkURI(uri string) error {
-	if len(uri) > s.opts.MaxURIBytes {
-		return invalidParams("the URI is longer than %d bytes (the MaxURIBytes option)", s.opts.MaxURIBytes)
+	if uri == "" || len(uri) > s.opts.MaxURIBytes {
+		return invalidParams("a URI must have 1 to %d bytes (the MaxURIBytes option)", s.opts.MaxURIBytes)
 	}
 	return nil
 }

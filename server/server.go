@@ -29,7 +29,7 @@ type Server struct {
 	opts   Options
 	store  state.Store
 	sealer *seal.Sealer
-	hub    hub
+	hub    *hub
 	marked atomic.Int64 // when markStart last asked the store
 
 	tools, prompts, resources, templates *registry
@@ -51,12 +51,12 @@ func New(name, version string, opts *Options) *Server {
 		Name: name, Version: version,
 		Title: s.opts.Title, Description: s.opts.Description, WebsiteURL: s.opts.WebsiteURL, Icons: s.opts.Icons,
 	})
-	s.hub.topics = map[change]*topic{}
+	s.hub = newHub(s.opts.Logger)
 	if s.opts.Store == nil {
 		s.store = state.NewMemory(nil)
 	} else {
 		s.store = state.Namespace(s.opts.Store, name)
-		s.hub.relay = newRelay(s.store, &s.hub, s.opts.Logger)
+		s.hub.shared = s.store
 	}
 	var err error
 	if s.sealer, err = seal.New(s.opts.StateKeys, s.store); err != nil {

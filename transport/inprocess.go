@@ -61,15 +61,8 @@ func (c *inProcessConn) Handle(caller context.Context, req *Request, n Notifier)
 	case c.open.Err() != nil:
 		return Result{}, ErrClosed
 	case err != nil:
-		// Through the wire format, so that the caller learns no more than a
-		// remote one would, and the error counts as the peer's.
-		wire, _ := WireError(err)
-		sent := jsonrpc.Message{Error: wire}
-		got, fault := jsonrpc.Parse(sent.Append(nil), 0)
-		if fault != nil {
-			return Result{}, fault
-		}
-		return Result{}, got.Error
+		wire, _ := WireError(err) // the caller learns no more than a remote one would
+		return Result{}, wire.AsRemote()
 	}
 	if res.Type == "" {
 		res.Type = mcp.ResultComplete

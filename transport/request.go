@@ -2,6 +2,7 @@ package transport
 
 import (
 	"encoding/json"
+	"errors"
 	"net/http"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
@@ -118,23 +119,16 @@ func ParseRequest(m *jsonrpc.Message) (*Request, *jsonrpc.Error) {
 	if codec.Absent(meta) {
 		return req, nil
 	}
-	var fault *jsonrpc.Error
-	err := codec.Members(meta, func(name, value []byte) error {
-		if bad := req.Meta.set(name, value); bad != nil {
-			fault = bad
+	if err := codec.Members(meta, req.Meta.set); err != nil {
+		if fault, ok := errors.AsType[*jsonrpc.Error](err); ok {
+			return nil, fault
 		}
-		return nil
-	})
-	if err != nil {
-		fault = jsonrpc.Errorf(jsonrpc.CodeInvalidParams, "_meta must be an object")
-	}
-	if fault != nil {
-		return nil, fault
+		return nil, jsonrpc.Errorf(jsonrpc.CodeInvalidParams, "_meta must be an object")
 	}
 	return req, nil
 }
 
-func (m *Meta) set(name, value []byte) *jsonrpc.Error {
+func (m *Meta) set(name, value []byte) error {
 	if codec.Absent(value) {
 		return nil
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log"
 	"strings"
 	"time"
 
@@ -100,7 +101,7 @@ var notesKey = state.Key("notes:v1")
 func (b notebook) read(ctx context.Context) ([]string, error) {
 	data, err := b.server.Store().Get(ctx, notesKey)
 	if err != nil && !errors.Is(err, state.ErrNotFound) {
-		return nil, err
+		return nil, plain(err)
 	}
 	return decode(data)
 }
@@ -118,6 +119,17 @@ func (b notebook) update(ctx context.Context, change func([]string) ([]string, e
 	})
 	if err == nil {
 		b.server.ResourceUpdated(notesURI)
+	}
+	return plain(err)
+}
+
+// plain keeps the store's address out of an error, since a tool's errors go to the client.
+func plain(err error) error {
+	for _, kind := range []error{state.ErrInDoubt, state.ErrUnavailable} {
+		if errors.Is(err, kind) {
+			log.Print(err)
+			return kind
+		}
 	}
 	return err
 }

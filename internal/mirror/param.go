@@ -2,7 +2,6 @@ package mirror
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -112,9 +111,6 @@ func primitive(kind any) bool {
 
 // Header returns the headers for a call with these arguments.
 func (ps Params) Header(arguments []byte) (http.Header, error) {
-	if len(ps) == 0 {
-		return nil, nil
-	}
 	h := make(http.Header, len(ps))
 	args, _ := jsonrpc.ParseObject(arguments) // what is no object has no members
 	for _, p := range ps {
@@ -144,15 +140,10 @@ func (ps Params) Check(req *transport.Request, arguments []byte) *jsonrpc.Error 
 			return mismatch("%s: %v", p.header, err)
 		case !ok && sent:
 			return mismatch("the %s header is sent, but the body has no such value", p.header)
-		case !ok:
-			continue
-		}
-		same := sameText
-		if codec.Kind(value) == '0' {
-			same = sameNumber
-		}
-		if err := check(req, p.header, text, same); err != nil {
-			return err
+		case ok:
+			if err := check(req, p.header, text, codec.Kind(value) == '0'); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -182,15 +173,4 @@ func headerText(value []byte) (text string, ok bool, err error) {
 	}
 	text, ok = codec.String(value)
 	return text, ok, nil
-}
-
-func sameNumber(header, body string) bool {
-	if header == body {
-		return true
-	}
-	if !json.Valid([]byte(header)) {
-		return false
-	}
-	digits, ok := codec.Integer([]byte(header))
-	return ok && digits == body
 }

@@ -3,11 +3,14 @@
 package mirror
 
 import (
+	"cmp"
 	"encoding/base64"
+	"encoding/json"
 	"net/http"
 	"strings"
 	"unicode/utf8"
 
+	"github.com/towpath-mcp/towpath/internal/codec"
 	"github.com/towpath-mcp/towpath/jsonrpc"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/transport"
@@ -71,25 +74,20 @@ func SetStandard(h http.Header, req *transport.Request) {
 // Mirrored, they must be there, and MCP-Protocol-Version is compared too.
 func CheckStandard(req *transport.Request) *jsonrpc.Error {
 	if req.Mirrored {
-		if err := check(req, Revision, string(req.Meta.Revision), nil); err != nil {
+		if err := check(req, Revision, string(req.Meta.Revision), false); err != nil {
 			return err
 		}
 	}
-	if err := check(req, Method, req.Method, nil); err != nil {
+	// With no name in the body there is nothing to repeat, and the handler says what is missing.
+	err := check(req, Method, req.Method, false)
+	if err != nil || transport.NameParam(req.Method) == "" || (req.Name == "" && req.Header[Name] == nil) {
 		return err
 	}
-	// With no name in the body there is nothing to repeat, and the handler says what is missing.
-	if transport.NameParam(req.Method) == "" || (req.Name == "" && req.Header[Name] == nil) {
-		return nil
-	}
-	return check(req, Name, req.Name, sameText)
+	return check(req, Name, req.Name, false)
 }
 
-func sameText(header, body string) bool { return header == body }
-
-// check compares one header with the body's value. Only headers with a same
-// function may be in base64.
-func check(req *transport.Request, header, body string, same func(header, body string) bool) *jsonrpc.Error {
+// check compares one header with the body's value, as text or as a number.
+func check(req *transport.Request, header, body string, number bool) *jsonrpc.Error {
 	values := req.Header[header]
 	switch {
 	case len(values) == 0 && !req.Mirrored:
@@ -100,12 +98,16 @@ func check(req *transport.Request, header, body string, same func(header, body s
 		return mismatch("the %s header is given more than once", header)
 	}
 	text, ok := values[0], true
-	if same == nil {
-		same = sameText
-	} else if text, ok = Decode(text); !ok {
-		return mismatch("the %s header is neither printable ASCII nor valid base64", header)
+	if header != Revision && header != Method { // these two are never in base64
+		if text, ok = Decode(text); !ok {
+			return mismatch("the %s header is neither printable ASCII nor valid base64", header)
+		}
 	}
-	if !same(text, body) {
+	if number && json.Valid([]byte(text)) {
+		digits, _ := codec.Integer([]byte(text))
+		text = cmp.Or(digits, text)
+	}
+	if text != body {
 		return mismatch("the %s header is %.200q but the body has %.200q", header, text, body)
 	}
 	return nil
