@@ -13,13 +13,13 @@ import (
 
 // decodeText stores JSON in v.
 func (n *node) decodeText(raw []byte, v reflect.Value) error {
-	return walk(raw, func(s *pass) error {
-		v.SetZero()
-		return n.decode(s, v)
-	})
+	s := codec.Rescan(raw)
+	defer s.Release()
+	v.SetZero()
+	return n.decode(s, v)
 }
 
-func (n *node) decode(s *pass, v reflect.Value) error {
+func (n *node) decode(s *codec.Scanner, v reflect.Value) error {
 	kind := s.Kind()
 	if kind == 'n' && (n.lax || n.jsonType == "" && v.Kind() == reflect.Pointer) {
 		_, err := s.Value()
@@ -36,21 +36,18 @@ func (n *node) decode(s *pass, v reflect.Value) error {
 		return n.decodeRecord(s, v)
 	case n.shape == list:
 		return n.decodeList(s, v)
-	case n.shape == anything && n.rule == nil:
-		value, err := readValue(s.Scanner)
-		return setAny(v, value, err)
 	}
 	raw, err := s.Value()
 	if err != nil {
 		return err
 	}
-	if err := n.store(raw, v); err != nil || n.rule == nil || n.shape == supplied {
+	if err := n.store(raw, v); err != nil || n.rule == nil {
 		return err
 	}
-	if n.shape == scalar && kind == '"' && n.rule.passed == nil {
-		return s.checkValue(n, v.String()) // which spares unquoting it again
+	if n.shape == scalar && kind == '"' && n.rule.listed == nil {
+		return n.checkValue(v.String()) // which spares unquoting it again
 	}
-	return s.check(n, raw)
+	return n.check(raw)
 }
 
 // allocate follows pointers, and fills in those that are nil.
@@ -71,30 +68,26 @@ func fieldOf(v reflect.Value, index []int) reflect.Value {
 	return v
 }
 
-func setAny(v reflect.Value, value any, err error) error {
-	if value != nil {
-		v.Set(reflect.ValueOf(plain(value)))
-	}
-	return err
-}
-
 // store decodes a value that has no nodes below it.
 func (n *node) store(raw []byte, v reflect.Value) error {
 	switch n.shape {
 	case scalar:
 		return n.storeScalar(raw, v)
 	case anything:
-		value, err := readText(raw)
-		return setAny(v, value, err)
+		value, err := readText(nil, raw)
+		if value != nil {
+			v.Set(reflect.ValueOf(plain(value)))
+		}
+		return err
 	case supplied:
-		raw, _, err := n.rule.whole.conform(raw, input)
+		raw, _, err := n.whole.conform(raw, input)
 		if err != nil {
 			return err
 		}
 		return n.inner.decodeText(raw, v)
 	case quoted:
 		text, _ := codec.String(raw)
-		if inner := []byte(text); checkSyntax(inner) != nil || codec.Kind(inner) == 'n' || n.inner.decodeText(inner, v) != nil {
+		if inner := []byte(text); checkSyntax(inner, 1) != nil || codec.Kind(inner) == 'n' || n.inner.decodeText(inner, v) != nil {
 			return expected("a string that holds " + n.inner.expected())
 		}
 		return nil
@@ -155,7 +148,7 @@ func integerRange(v reflect.Value) string {
 	return fmt.Sprintf("an integer from 0 to %d", uint64(math.MaxUint64)>>unused)
 }
 
-func (n *node) decodeList(s *pass, v reflect.Value) error {
+func (n *node) decodeList(s *codec.Scanner, v reflect.Value) error {
 	fixed, count := v.Kind() == reflect.Array, 0
 	err := s.Elements(func() error {
 		if count == v.Len() {
@@ -178,10 +171,10 @@ func (n *node) decodeList(s *pass, v reflect.Value) error {
 	case count == 0 && !fixed:
 		v.Set(reflect.MakeSlice(n.goType, 0, 0))
 	}
-	return s.checkLength(n, count)
+	return n.checkLength(count)
 }
 
-func (n *node) decodeRecord(s *pass, v reflect.Value) error {
+func (n *node) decodeRecord(s *codec.Scanner, v reflect.Value) error {
 	seen := make([]bool, 64) // on the stack
 	if len(n.fields) > len(seen) {
 		seen = make([]bool, len(n.fields))
@@ -229,7 +222,7 @@ func (f *field) applyDefault(parent reflect.Value) error {
 	return nil
 }
 
-func (n *node) decodeEntry(s *pass, name []byte, m reflect.Value) error {
+func (n *node) decodeEntry(s *codec.Scanner, name []byte, m reflect.Value) error {
 	t := m.Type()
 	key, value := reflect.New(t.Key()), reflect.New(t.Elem()).Elem()
 	if text, ok := reflect.TypeAssert[*string](key); ok {

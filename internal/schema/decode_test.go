@@ -84,6 +84,11 @@ func TestDecodeErrors(t *testing.T) {
 		`{"name":"","filters":[{"field":"a"},{"field":"a"},{"field":"a"}]}`: `field "filters": expected an array (maxItems 2)`,
 	} {
 		for name, typ := range both(t) {
+			want := want
+			if name == "given" { // a parsed schema has lost the order of its properties
+				want = strings.Replace(want, `"name", "n", "id", "filter", "filters", "scores", "counts"`,
+					`"counts", "filter", "filters", "id", "n", "name", "scores"`, 1)
+			}
 			assert.EqualError(t, typ.Decode([]byte(raw), new(Args)), want, "%s %s", name, raw)
 		}
 	}
@@ -225,16 +230,16 @@ func TestForm(t *testing.T) {
 	require.ErrorContains(t, typ.Decode([]byte(`{"mail":"a","colors":["x"]}`), &got), `"colors[0]"`)
 
 	_, err = schema.Form[One[One[int]]](nil)
-	require.ErrorContains(t, err, `field "properties.v.type": expected a value (enum ["string"`)
+	require.ErrorContains(t, err, `field "form.properties.v.type": expected a value (enum ["string"`)
 
 	const choice = `[{"const":"a","title":"A"}]`
 	for field, want := range map[string]string{
 		`{"type":"string","oneOf":` + choice + `}`:          "",
 		`{"type":"array","items":{"anyOf":` + choice + `}}`: "",
 		`{"type":"string","enum":["a"],"enumNames":["A"]}`:  "",
-		`{"type":"string","pattern":"a"}`:                   `"properties.v.pattern"`,
-		`{"type":"integer","enum":[1]}`:                     `"properties.v.enum"`,
-		`{"type":"string","enum":[1]}`:                      `v.enum[0]": expected a string`,
+		`{"type":"string","pattern":"a"}`:                   `of "v", field "string.pattern": is unknown`,
+		`{"type":"integer","enum":[1]}`:                     `"integer.enum": is unknown`,
+		`{"type":"string","enum":[1]}`:                      `enum[0]": expected a string`,
 		`{"type":"string","format":"uuid"}`:                 `"date-time"`,
 		`{"type":"string","oneOf":[{"const":"a"}]}`:         `oneOf[0].title": is missing`,
 		`{"type":"array","items":{"type":"string"}}`:        "is missing",

@@ -82,6 +82,18 @@ func mismatch(what string, got byte) error {
 	return expected(what + ", but got " + typeNames[kindTypes[got]])
 }
 
+// either gives the faults that a value has under each of several alternatives as one.
+func either(faults []error) error {
+	if len(faults) < 2 {
+		return cmp.Or(faults...)
+	}
+	var texts []string
+	for _, f := range faults[:min(len(faults), maxList)] {
+		texts = append(texts, f.Error())
+	}
+	return &fault{text: "fits no alternative: " + strings.Join(texts, "; or ")}
+}
+
 func unknown(n *node) error {
 	var names []string
 	for _, f := range n.fields[:min(len(n.fields), maxList)] {
@@ -95,26 +107,19 @@ var typeNames = map[string]string{
 	"number": "a number", "integer": "an integer", "boolean": "a boolean", "null": "null",
 }
 
-// The keywords that limit a value itself, and not its parts.
-var (
-	boundKeywords = []string{"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
-	limitKeywords = strings.Fields(`enum const multipleOf minLength maxLength pattern format contentEncoding
-		minItems maxItems uniqueItems minContains maxContains minProperties maxProperties dependentRequired`)
-)
-
 // expected words what n demands of a value, in the schema's own terms, which models know.
 func (n *node) expected() string {
 	var kinds, limits []string
 	for _, name := range n.types() {
 		kinds = append(kinds, typeNames[name])
 	}
-	for _, e := range n.edges {
-		if (e.reach == alternative && n.fields == nil || e.reach == always && kinds == nil) && len(kinds) < maxList {
-			kinds = append(kinds, e.expected())
+	for _, next := range slices.Concat(n.always, n.choices) {
+		if n.types() == nil && n.fields == nil && len(kinds) < maxList {
+			kinds = append(kinds, next.expected())
 		}
 	}
 	for _, k := range n.keywords {
-		if slices.Contains(boundKeywords, k.Name) || slices.Contains(limitKeywords, k.Name) {
+		if slices.Contains(limitKeywords, k.Name) {
 			limits = append(limits, k.Name+" "+shorten(string(k.Value), maxText))
 		}
 	}

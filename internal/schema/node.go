@@ -2,7 +2,6 @@ package schema
 
 import (
 	"reflect"
-	"regexp"
 	"slices"
 
 	"github.com/google/jsonschema-go/jsonschema"
@@ -16,10 +15,10 @@ type node struct {
 	keywords jsonrpc.Object // those that lead to no other node
 	fields   []*field
 	byName   map[string]*field
-	others   *node // for members that are no field
-	items    *node
+	others   *node // for every member that is no field
+	items    *node // for every item
 	ref      *node
-	rule     *rule // what is checked apart from the rest
+	rule     *rule // what is checked as the value is read
 	planned
 	parsed
 }
@@ -29,27 +28,26 @@ type planned struct {
 	shape   shape
 	goType  reflect.Type
 	pointer bool
-	inner   *node  // receives a quoted or a supplied value
-	rest    []int  // the embedded map that takes the other members
-	closed  bool   // other members are refused
-	lax     bool   // null is the zero value
-	limited bool   // a tag demands more than the Go type proves
-	defName string // under $defs, for a type that contains itself
+	inner   *node      // receives a quoted or a supplied value
+	whole   *Validator // of a supplied schema
+	rest    []int      // the embedded map that takes the other members
+	closed  bool       // other members are refused
+	lax     bool       // null is the zero value
+	limited bool       // a tag demands more than the Go type proves
+	defName string     // under $defs, for a type that contains itself
 }
 
 // parsed is what a node knows of its document.
 type parsed struct {
-	schema  *jsonschema.Schema
-	path    string // a JSON Pointer
-	parent  *node
-	id      string // its own $id
-	edges   []edge
-	certain bool   // it holds for its part of every value, and for no other
-	bounded bool   // it or a node below it has a rule
-	tuple   int    // how many items have a schema of their own
-	weight  int    // the steps that its own keywords cost
-	applied int    // how many nodes apply to one value through it; -1 while counting
-	kinds   string // each codec.Kind that it may accept
+	schema      *jsonschema.Schema
+	own         *rule // its keywords alone
+	path, scope string
+	always      []*node // hold for the value itself
+	choices     []*node // hold for it too, one at least
+	conditions  []*node // may be applied to it
+	someParts   []*node // may be applied to any of its members, their names or its items
+	kinds       []byte  // each codec.Kind that it may accept; see survey
+	weight      int     // the steps that its keywords and patterns cost
 }
 
 // A field is one property of an object.
@@ -68,10 +66,55 @@ func (n *node) addField(f *field) {
 	put(&n.byName, f.name, f)
 }
 
+// member returns the node for a member, or nil.
+func (n *node) member(name string) *node {
+	if f := n.byName[name]; f != nil {
+		return f.node
+	}
+	return n.others
+}
+
 // set gives a keyword its value, as JSON.
 func (n *node) set(keyword string, value []byte) {
 	n.keywords = slices.DeleteFunc(n.keywords, func(m jsonrpc.Member) bool { return m.Name == keyword })
 	n.keywords = append(n.keywords, jsonrpc.Member{Name: keyword, Value: value})
+}
+
+// survey notes which kinds of value n may accept.
+func (n *node) survey() {
+	if n.kinds != nil {
+		return
+	}
+	for _, next := range slices.Concat(n.always, n.choices) {
+		next.survey()
+	}
+	s, types := n.own.schema, n.types()
+	n.kinds = slices.DeleteFunc([]byte(`{["0tfn`), func(kind byte) bool {
+		return types != nil && !slices.ContainsFunc(types, func(t string) bool { return startsAs(t, kind) }) ||
+			kind == 'n' && s.Enum != nil && !slices.Contains(s.Enum, nil) ||
+			s.Const != nil && kind != kindOf(*s.Const) ||
+			len(accepting(n.always, kind)) < len(n.always) || n.choices != nil && accepting(n.choices, kind) == nil
+	})
+}
+
+func (n *node) accepts(kind byte) bool { return slices.Contains(n.kinds, kind) }
+
+func accepting(nodes []*node, kind byte) (open []*node) {
+	for _, n := range nodes {
+		if n.accepts(kind) {
+			open = append(open, n)
+		}
+	}
+	return open
+}
+
+func (n *node) types() []string {
+	if n.jsonType != "" {
+		return []string{n.jsonType}
+	} else if n.own != nil {
+		return n.own.schema.Types
+	}
+	return nil
 }
 
 // target looks through references.
@@ -80,82 +123,6 @@ func (n *node) target() *node {
 		n = n.ref
 	}
 	return n
-}
-
-// An edge leads to a parsed node, and says which parts of a value it applies to.
-type edge struct {
-	*node
-	keyword, key string
-	reach        reach
-	index        int
-	pattern      *regexp.Regexp
-}
-
-type reach uint8
-
-const (
-	nowhere reach = iota
-	always        // the value itself, as for the next two
-	alternative
-	conditional
-	oneMember
-	matchingMembers
-	otherMembers
-	memberNames
-	oneItem
-	otherItems
-	allItems
-)
-
-var reaches = map[string]reach{
-	"allOf": always, "anyOf": alternative, "oneOf": alternative,
-	"not": conditional, "if": conditional, "then": conditional, "else": conditional,
-	"dependentSchemas": conditional, "dependencies": conditional,
-	"properties": oneMember, "patternProperties": matchingMembers, "propertyNames": memberNames,
-	"additionalProperties": otherMembers, "unevaluatedProperties": otherMembers,
-	"items": otherItems, "prefixItems": otherItems, "additionalItems": otherItems, "unevaluatedItems": otherItems,
-	"contains": allItems,
-}
-
-func (e *edge) inPlace() bool { return always <= e.reach && e.reach <= conditional }
-
-// follow calls f, until that fails, with each part of value that the validator
-// may hold to e, which is an edge of n. It places the failure in that part.
-func (n *node) follow(e *edge, value any, f func(part any) error) (err error) {
-	members, _ := value.(object)
-	items, _ := value.(array)
-	switch e.reach {
-	case always, alternative, conditional:
-		return f(value)
-	case oneMember:
-		if member, ok := members[e.key]; ok {
-			return atName(e.key, f(member))
-		}
-	case matchingMembers, otherMembers, memberNames:
-		for name, member := range members {
-			if e.reach == memberNames {
-				err = f(name)
-			} else if e.pattern != nil && e.pattern.MatchString(name) || e.pattern == nil && !n.names(name) {
-				err = f(member)
-			}
-			if err != nil {
-				return atName(name, err)
-			}
-		}
-	case oneItem, otherItems, allItems:
-		for i := e.index; err == nil && i < len(items) && (e.reach != oneItem || i == e.index); i++ {
-			if e.reach != otherItems || i >= n.tuple {
-				err = atIndex(i, f(items[i]))
-			}
-		}
-	}
-	return err
-}
-
-// names reports whether a property or a pattern of n takes the member.
-func (n *node) names(member string) bool {
-	return n.byName[member] != nil || n.schema.PatternProperties != nil &&
-		slices.ContainsFunc(n.edges, func(e edge) bool { return e.pattern != nil && e.pattern.MatchString(member) })
 }
 
 func put[K comparable, V any](m *map[K]V, key K, value V) {

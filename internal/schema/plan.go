@@ -203,21 +203,18 @@ func (p *planner) supply(n *node) error {
 	source, _ := reflect.TypeAssert[selfDescribing](reflect.New(n.goType))
 	text, err := mcp.NewSchema(source.JSONSchema())
 	if err == nil {
-		text, _, err = portable(text)
+		text, n.whole, err = portable(text)
 	}
 	if err == nil {
 		n.keywords, err = jsonrpc.ParseObject(text)
 	}
-	if n.shape, p.rules = supplied, true; err == nil {
-		err = n.compileRule()
-	}
-	if err == nil && n.rule.whole.refs && len(p.open) > 1 {
+	if err == nil && n.whole.refs && len(p.open) > 1 {
 		err = errors.New("a schema with $ref cannot be part of another")
 	}
 	if err != nil {
 		return fmt.Errorf("%v.JSONSchema: %w", n.goType, err)
 	}
-	n.jsonType = n.rule.whole.root.jsonType
+	n.shape, n.jsonType, p.rules = supplied, n.whole.root.jsonType, true
 	if p.use == output {
 		return nil
 	}

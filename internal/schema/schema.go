@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"errors"
 	"reflect"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -91,8 +92,10 @@ func portable(s mcp.Schema) (mcp.Schema, *Validator, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, place := range v.trues {
-		copy(place, "{  }")
+	for _, n := range v.all {
+		if part := v.texts[n.path]; codec.Kind(part) == 't' && !strings.HasSuffix(n.path, "/additionalProperties") { // there, all hosts take it
+			copy(part, "{  }")
+		}
 	}
 	text, err = jsontext.AppendFormat(nil, text, jsontext.PreserveRawStrings(true))
 	return text, v, err

@@ -49,6 +49,9 @@ func encoding[T any](t testing.TB, name string, v T, allocations float64) worklo
 
 func workloads(t testing.TB) []workload {
 	const search = `{"name":"locks","n":20,"filter":{"field":"kind","op":"eq"},"filters":[{"field":"year","op":"lt"}]}`
+	const orders = `{"type":"object","properties":{"v":{"type":"array","items":{"type":"object","additionalProperties":false,"properties":{
+		"sku":{"type":"string","pattern":"^[A-Z]{3}-[0-9]{4}$"},"status":{"type":"string","enum":["open","paid","shipped"]},
+		"quantity":{"type":"integer","minimum":1,"maximum":1000},"note":{"type":"string"}}}}}}`
 	text := func(unit string) string { return `{"v":"` + strings.Repeat(unit, 260_000/len(unit)) + `"}` }
 	numbers := strings.Repeat("0.25,0.5,", 5000) + "1"
 	objects := `{"v":[` + strings.Repeat(`{"name":"a","n":7,"filter":{"field":"kind","op":"eq"}},`, 999) + `{"name":"b"}]}`
@@ -68,6 +71,7 @@ func workloads(t testing.TB) []workload {
 		decoding[Args](t, "numbers-given", given, `{"name":"","scores":[`+numbers+`]}`, 0),
 		decoding[One[[]Args]](t, "objects", "", objects, 0),
 		decoding[map[string]any](t, "objects-given", string(inputOf[One[[]Args]](t, "").Schema()), objects, 0),
+		decoding[map[string]any](t, "orders-given", orders, `{"v":[`+strings.Repeat(`{"sku":"ABC-0001","status":"paid","quantity":7,"note":"at the door"},`, 199)+`{}]}`, 0),
 		encoding(t, "records", slices.Repeat([]Record{record}, 20), 2),
 		encoding(t, "records-constrained", slices.Repeat([]Ranked{{Record: record, Kind: "a"}}, 20), 3),
 	}

@@ -26,6 +26,7 @@ type tag struct {
 var (
 	stringTypes = []string{"string"}
 	numberTypes = []string{"integer", "number"}
+	scalarTypes = []string{"string", "integer", "number"}
 	arrayTypes  = []string{"array"}
 	headerTypes = []string{"string", "integer", "boolean"}
 )
@@ -73,6 +74,27 @@ func (p *planner) applyTags(f *field, given reflect.StructTag) error {
 		}
 	}
 	return nil
+}
+
+// compileRule covers the part of a planned node's schema that its Go type does not prove.
+func (n *node) compileRule() error {
+	v, err := Compile(n.keywords.Append(nil))
+	if err != nil || n.shape == supplied {
+		n.whole = v
+		return err
+	}
+	n.rule = v.root.own
+	s := n.rule.schema
+	if inverted(s.Minimum, s.Maximum) || inverted(s.MinLength, s.MaxLength) || inverted(s.MinItems, s.MaxItems) {
+		return errors.New("a lower limit is above its upper limit")
+	} else if s.Enum == nil {
+		return nil
+	}
+	return codec.Elements(n.keywords.Get("enum"), n.check)
+}
+
+func inverted[N int | float64](low, high *N) bool {
+	return low != nil && high != nil && *low > *high
 }
 
 // checkTagSyntax finds what reflect would silently skip, such as the single

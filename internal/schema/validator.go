@@ -2,6 +2,7 @@ package schema
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,114 +19,105 @@ const (
 	draft7    = "http://json-schema.org/draft-07/schema#"
 )
 
+// maxNesting bounds a value.
+const maxNesting = 512
+
 // dialects are named without a scheme or a final "#", on which writers differ.
 var dialects = map[string]string{"json-schema.org/draft/2020-12/schema": draft2020, "json-schema.org/draft-07/schema": draft7}
 
 // A Validator checks JSON against one schema. It is safe for concurrent use.
 type Validator struct {
-	parser
-	root     *node
-	rule     *rule
 	dialect  string
+	texts    map[string][]byte // by path
+	all      []*node           // each after its parent
+	nodes    map[*jsonschema.Schema]*node
+	named    map[string]*node  // by path, and by scope, "#" and anchor
+	scopes   map[string]string // the path of each $id
+	reading  int               // see maxReading
+	program  int               // see maxProgram
 	refs     bool
 	defaults bool
 	costly   bool // its work may grow faster than the value
+	root     *node
+	resolved *jsonschema.Resolved
 }
 
 // Compile reads a schema in the dialect 2020-12 or draft-07. It fetches nothing,
 // and refuses a schema that is too large or whose references never end.
 func Compile(s mcp.Schema) (*Validator, error) {
-	v := &Validator{dialect: draft2020}
-	if err := v.compile(s); err != nil {
+	v := &Validator{
+		dialect: draft2020, texts: map[string][]byte{}, nodes: map[*jsonschema.Schema]*node{},
+		named: map[string]*node{}, scopes: map[string]string{},
+	}
+	if err := v.compile(bytes.TrimSpace(s)); err != nil {
 		return nil, fmt.Errorf("invalid schema: %w", err)
 	}
 	return v, nil
 }
 
 func (v *Validator) compile(text []byte) (err error) {
-	if err := checkSyntax(text); err != nil {
+	if err := checkSyntax(text, maxDepth); err != nil {
+		return err
+	} else if err := v.outline(text, "#"); err != nil {
 		return err
 	}
 	// The dialect comes first, since another one explains any other fault.
 	members, _ := jsonrpc.ParseObject(text)
-	if uri, _ := codec.String(members.Get("$schema")); uri != "" {
+	if raw := members.Get("$schema"); !codec.Absent(raw) {
+		uri, _ := codec.String(raw)
 		_, name, _ := strings.Cut(strings.TrimSuffix(uri, "#"), "://")
 		if v.dialect = dialects[name]; v.dialect == "" {
-			return fmt.Errorf("the dialect %.200q is not supported; use 2020-12 or draft-07", uri)
+			return fmt.Errorf("the dialect %.200s is not supported; use 2020-12 or draft-07", raw)
 		}
 	}
-	v.s = codec.Rescan(text)
-	defer v.s.Release()
-	if v.root, err = v.node(nil, ""); err != nil {
+	root := new(jsonschema.Schema)
+	if err := root.UnmarshalJSON(text); err != nil {
+		return err
+	} else if err := v.index(root, "#", "#"); err != nil {
 		return err
 	}
-	v.refs = slices.ContainsFunc(v.all, func(n *node) bool { return n.schema.Ref+n.schema.DynamicRef != "" })
-	if v.refs {
-		err = link(v.all, v.dialect)
-	}
-	for i := 0; err == nil && i < len(v.all); i++ {
-		if n := v.all[i]; n.schema.ItemsArray != nil && v.dialect != draft7 { // which jsonschema-go would ignore
-			return fmt.Errorf(`#%s/items: in 2020-12 a list of schemas is called "prefixItems"`, n.path)
+	for _, n := range v.all {
+		if err := v.link(n); err != nil {
+			return err
 		}
-		err = v.all[i].survey()
+		v.costly = v.costly || len(n.always)+len(n.choices)+len(n.conditions)+len(n.someParts) > 0 ||
+			n.weight+len(n.fields)/bytesPerStep > stepsPerByte || strings.Count(n.path, "/") > 2*levelsPerStep
 	}
-	if err != nil {
-		return err
+	steps := budget(baseSteps * stepsPerByte)
+	for _, n := range v.all {
+		if !steps.spend(n, nil, 0) {
+			return fmt.Errorf("%s leads back to itself, or expands to too many subschemas", n.path)
+		}
+		n.survey()
 	}
 	for _, n := range v.all {
 		v.prepare(n)
 	}
-	v.rule = newRule(v.root.schema)
-	return nil
+	v.root, root.Schema = v.all[0], v.dialect
+	v.resolved, err = root.Resolve(nil)
+	return err
 }
 
-// prepare completes n, and leaves jsonschema-go only references by $id and nothing to refuse.
+// prepare completes n, once its references are known to end.
 func (v *Validator) prepare(n *node) {
-	s := n.schema
-	s.Schema, s.Anchor, s.DynamicAnchor, s.DynamicRef = v.dialect, "", "", ""
-	if n.ref != nil {
-		s.Ref = v.idOf(n.ref)
-	}
-	if s.Defs != nil && s.Definitions != nil { // it takes only one of the two
-		s.Defs["\xff"], s.Definitions = &jsonschema.Schema{Defs: s.Definitions}, nil // a name that JSON cannot spell
-	}
 	for _, f := range n.fields {
 		if f.dropNull = !f.accepts('n'); !codec.Absent(f.schema.Default) {
 			f.fallback, v.defaults = f.schema.Default, true
 		}
 	}
-	for _, name := range s.Required {
+	for _, name := range n.own.schema.Required {
 		if f := n.byName[name]; f != nil {
-			f.required, f.dropNull, f.fallback = true, false, nil
+			f.dropNull, f.fallback = false, nil
 		}
 	}
-	v.costly = v.costly || n.weight > stepsPerByte ||
-		slices.ContainsFunc(n.edges, func(e edge) bool { return e.inPlace() || e.reach == matchingMembers || e.reach == allItems })
-
-	// Bounds may be checked apart on a number that is reached by one way only, with no condition.
-	for _, e := range n.edges {
-		if e.keyword == "properties" || e.keyword == "items" && n.tuple == 0 {
-			e.certain = (n.certain || n == v.root) && !v.refs
-		}
-	}
-	if n.certain && n.onlyBounded() {
-		n.rule = newRule(new(*s))
-		*s = jsonschema.Schema{ID: s.ID, Type: s.Type}
-		for outer := n; outer != nil; outer = outer.parent {
-			outer.bounded = true
-		}
+	// With no conditions, each value has one node. So a scalar's limits can be checked as a tag's are.
+	if !v.costly && slices.Contains(scalarTypes, n.jsonType) && (n.own.ranged || n.own.listed != nil) {
+		n.rule, n.schema.Minimum, n.schema.Maximum, n.schema.Enum = n.own, nil, nil, nil
 	}
 }
 
-func (v *Validator) idOf(n *node) string {
-	if v.dialect == draft7 { // there, $ref hides the $id beside it
-		n = n.target()
-	}
-	return n.schema.ID
-}
-
-func checkSyntax(text []byte) error {
-	s := codec.Scan(text, maxNesting)
+func checkSyntax(text []byte, depth int) error {
+	s := codec.Scan(text, depth)
 	defer s.Release()
 	if _, err := s.Value(); err != nil {
 		return err
@@ -136,7 +128,7 @@ func checkSyntax(text []byte) error {
 // Validate checks one JSON value. An error names the field and what was
 // expected, never a value.
 func (v *Validator) Validate(raw []byte) error {
-	if err := checkSyntax(raw); err != nil {
+	if err := checkSyntax(raw, maxNesting); err != nil {
 		return &fault{text: "expected JSON without duplicate names, nested at most 512 deep", cause: err}
 	}
 	_, err := v.validate(bytes.TrimSpace(raw))
@@ -144,18 +136,15 @@ func (v *Validator) Validate(raw []byte) error {
 }
 
 func (v *Validator) validate(raw []byte) (any, error) {
-	value, err := readText(raw)
+	value, err := readText(v.root, raw)
 	if err != nil {
 		return nil, err
 	}
-	if steps := budget(baseSteps + stepsPerByte*int64(len(raw))); v.costly && steps.spend(v.root, value, 0) != nil {
+	if steps := budget(baseSteps + stepsPerByte*int64(len(raw))); v.costly && !steps.spend(v.root, value, 0) {
 		return nil, ErrTooCostly
 	}
-	if err := v.rule.validate(value); err != nil {
-		return nil, v.explain(err, value, maxBranches)
+	if err := v.resolved.Validate(value); err != nil {
+		return nil, cmp.Or(v.root.explain(value), v.reword(err))
 	}
-	if v.root.bounded {
-		err = walk(nil, func(p *pass) error { return p.checkParsed(v.root, value) })
-	}
-	return value, err
+	return value, nil
 }

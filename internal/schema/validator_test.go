@@ -14,10 +14,26 @@ import (
 
 const draft7 = `"$schema":"http://json-schema.org/draft-07/schema#",`
 
+// These are written as pydantic, zod and TypeBox write them.
+const (
+	pets = `{"type":"object","properties":{"pet":{"oneOf":[{"$ref":"#/$defs/Cat"},{"$ref":"#/$defs/Dog"}],"discriminator":{"propertyName":"kind"}}},
+		"$defs":{"Cat":{"type":"object","properties":{"kind":{"const":"cat"}}},
+		"Dog":{"type":"object","properties":{"kind":{"const":"dog"},"age":{"anyOf":[{"type":"integer","minimum":0},{"type":"null"}],"default":null}}}}}`
+	shared = `{` + draft7 + `"type":"object","properties":{"a":{"type":"string"},"b":{"$ref":"#/properties/a","type":"null"}},"additionalProperties":false}`
+	tree   = `{"type":"object","properties":{"root":{"$id":"T0","type":"object","properties":{"kids":{"type":"array","items":{"$ref":"T0"}}}}}}`
+)
+
 var validations = []struct{ schema, good, bad, want string }{
+	{pets, `{"pet":{"kind":"dog","age":null}}`, `{"pet":{"kind":"dog","age":-1}}`,
+		`field "pet": fits no alternative: field "kind": expected a value (const "cat"); or field "age": expected an integer (minimum 0)`},
+	{shared, `{"b":"x"}`, `{"b":null}`, `field "b": expected a string, but got null`},
+	{tree, `{"root":{"kids":[{"kids":[]}]}}`, `{"root":{"kids":[{},{"kids":1}]}}`, `field "root.kids[1].kids": expected an array, but got a number`},
+	{`{"items":{"type":"string","enum":["a",1]}}`, `["a","\u0061"]`, `["a",1]`, `field "[1]": expected a string (enum ["a",1]), but got a number`},
+	{`{"items":{"type":"string","enum":["a","bb"],"maxLength":1}}`, `["a"]`, `["bb"]`, `field "[0]": expected a string (enum ["a","bb"], maxLength 1)`},
+	{`{"items":{"type":"number","minimum":0,"maximum":1}}`, `[0,1,0.5]`, `[0,1.0000001]`, `field "[1]": expected a number (minimum 0, maximum 1)`},
 	{`{"enum":[9007199254740993]}`, `9007199254740993`, `9007199254740992`, `expected a value (enum [9007199254740993])`},
 	{`{"const":{"a":[1,"x"]}}`, `{"a":[1.0,"x"]}`, `{"a":[]}`, `expected a value (const {"a":[1,"x"]})`},
-	{`{"type":"integer","Type":"string"}`, ` 3.0 `, `"3"`, `expected an integer, but got a string`},
+	{`{"type":"integer","readonly":true}`, ` 3.0 `, `"3"`, `expected an integer, but got a string`},
 	{`{"type":"integer"}`, `9007199254740993`, `3.5`, `expected an integer`},
 	{`{"properties":{"a":{"type":"string"}}}`, `{}`, `{"a":null}`, `field "a": expected a string, but got null`},
 	{`{"properties":{"a":false}}`, `{}`, `{"a":1}`, `field "a": is not allowed`},
@@ -28,30 +44,30 @@ var validations = []struct{ schema, good, bad, want string }{
 		`field "[1]": expected an integer (maximum 9007199254740992)`},
 	{`{"items":{"type":"integer","minimum":0}}`, `[]`, `[0,1.5,2]`, `field "[1]": expected an integer (minimum 0)`},
 	{`{"items":{"type":"integer","minimum":0,"multipleOf":2}}`, `[0,2]`, `[0,1,2]`, `field "[1]": expected an integer (minimum 0, multipleOf 2)`},
-	{`{"not":{"items":{"type":"number","minimum":0}}}`, `[-1]`, `[1]`, `expected a value that meets "not" at # of the schema`},
+	{`{"not":{"items":{"type":"number","minimum":0}}}`, `[-1]`, `[1]`, `expected a value that meets not at # of the schema`},
 	{`{"items":{"type":"object","items":false,"required":["a"]},"minItems":1}`, `[{"a":1}]`, `[]`, `expected a value (minItems 1)`},
 	{`{"uniqueItems":true}`, `[1,2]`, `[1,1.0]`, `expected a value (uniqueItems true)`},
 	{`{"prefixItems":[{},{"type":"null"}],"items":{"type":"number"}}`, `["a",null,1]`, `["a",null,1,true]`,
-		`field "[3]": expected a number, but got a boolean`},
+		`expected a value that meets type "number" at #/items of the schema`},
 	{`{"patternProperties":{"^x":{"minimum":1}},"additionalProperties":false}`, `{"x1":1}`, `{"x1":1,"x2":0}`,
-		`field "x2": expected a value (minimum 1)`},
-	{`{"propertyNames":{"maxLength":1}}`, `{"a":1}`, `{"ab":1}`, `field "ab": expected a value (maxLength 1)`},
-	{`{"properties":{"a":{}},"unevaluatedProperties":false}`, `{"a":1}`, `{"a":1,"b":1}`, `field "b": is not allowed`},
+		`expected a value that meets minimum 1 at #/patternProperties/^x of the schema`},
+	{`{"propertyNames":{"maxLength":1}}`, `{"a":1}`, `{"ab":1}`, `expected a value that meets maxLength 1 at #/propertyNames of the schema`},
+	{`{"properties":{"a":{}},"unevaluatedProperties":false}`, `{"a":1}`, `{"a":1,"b":1}`, `expected a value that meets not at #/unevaluatedProperties of the schema`},
 	{`{"anyOf":[{"type":"string"},{"type":"null"}]}`, `null`, `1`, `expected a string or null, but got a number`},
 	{`{"items":{"anyOf":[{"type":"object","required":["a"]},{"type":"null"}]}}`, `[null]`, `[null,{}]`,
 		`field "[1].a": is missing`},
-	{`{"contains":{"const":1}}`, `[0,1]`, `[0]`, `expected a value that meets "contains" at # of the schema`},
-	{`{"if":{"required":["a"]},"then":{"required":["b"]}}`, `{}`, `{"a":1}`, `field "b": is missing`},
-	{`{"$defs":{"a/b c":{"type":"null"}},"definitions":{"d":{"$ref":"#/$defs/a~1b%20c"}},"$ref":"#/definitions/d"}`, `null`, `1`,
+	{`{"contains":{"const":1}}`, `[0,1]`, `[0]`, `expected a value that meets contains at # of the schema`},
+	{`{"if":{"required":["a"]},"then":{"required":["b"]}}`, `{}`, `{"a":1}`, `expected a value that meets required ["b"] at #/then of the schema`},
+	{`{"$defs":{"a/b c%":{"type":"null"},"d":{"$ref":"#/$defs/a~1b%20c%25"}},"$ref":"#/$defs/d"}`, `null`, `1`,
 		`expected null, but got a number`},
 	{`{"$id":"https://example.com/a","items":{"$ref":"b#n"},"$defs":{"b":{"$id":"b","$anchor":"n","type":"null"}}}`, `[null]`, `[1]`,
 		`field "[0]": expected null, but got a number`},
-	{`{"$dynamicAnchor":"n","type":"array","items":{"$dynamicRef":"#n"}}`, `[[]]`, `[[],[1]]`,
+	{`{"$dynamicAnchor":"n","type":"array","items":{"$ref":"#n"}}`, `[[]]`, `[[],[1]]`,
 		`field "[1][0]": expected an array, but got a number`},
 	{`{` + draft7 + `"items":[{"$ref":"#/definitions/a","maximum":0}],"definitions":{"a":{"$ref":"#b"},"b":{"$id":"#b","type":"number"}}}`,
-		`[1,"x"]`, `["x"]`, `field "[0]": expected a number, but got a string`},
+		`[1,"x"]`, `["x"]`, `expected a value that meets type "number" at #/definitions/b of the schema`},
 	{`{` + draft7 + `"dependencies":{"a":["b"],"c":{"required":["d"]}}}`, `{"a":1,"b":1}`, `{"a":1}`,
-		`expected a value that meets "dependentRequired" at # of the schema`},
+		`expected a value (dependencies {"a":["b"],"c":{"required":["d"]}})`},
 }
 
 func TestValidate(t *testing.T) {
@@ -79,24 +95,29 @@ func TestCompileErrors(t *testing.T) {
 		{`{"type":"a","type":"b"}`, "duplicate"},
 		{`{"properties":{"a":null}}`, "#/properties/a: expected a schema"},
 		{`{"type":"text"}`, `"text" is not a JSON type`},
-		{`{"required":true}`, "#/required"},
-		{`{"enum":1}`, "#/enum"},
-		{`{"pattern":"(?!a)"}`, "#/pattern"},
+		{`{"required":true}`, "required"},
+		{`{"enum":1}`, "enum"},
+		{`{"pattern":"(?!a)"}`, "unsupported Perl syntax"},
 		{`{"patternProperties":{"(":{}}}`, "missing closing )"},
 		{`{"pattern":"` + strings.Repeat("a{1000}", 300) + `"}`, "patterns need more than"},
 		{`{"exclusiveMinimum":true,"$schema":"http://json-schema.org/draft-04/schema#"}`, `draft-04/schema#" is not supported`},
-		{`{"$schema":1}`, "#/$schema"},
+		{`{"$schema":1}`, "not supported"},
 		{`{"items":[{}]}`, "prefixItems"},
 		{`{"$ref":"https://example.com/s.json"}`, "never fetched"},
-		{`{"$ref":"#/$defs/none"}`, "points to no subschema"},
+		{`{"$ref":"#/$defs/none"}`, "names no subschema"},
 		{`{"$ref":"#"}`, "back to itself"},
 		{`{"$defs":{"a":{"not":{"$ref":"#/$defs/b"}},"b":{"allOf":[{"$ref":"#/$defs/a"}]}}}`, "back to itself"},
-		{`{"$dynamicAnchor":"a","$dynamicRef":"#a"}`, "back to itself"},
-		{`{"$dynamicAnchor":"a","items":{"$id":"b","$dynamicAnchor":"a","items":{"$dynamicRef":"#a"}}}`, "more than one"},
-		{doubling(60), "expands to more than 10000"},
-		{strings.Repeat(`{"items":`, 64) + `{}` + strings.Repeat(`}`, 64), "nested too deeply"},
+		{`{"$dynamicAnchor":"a","$dynamicRef":"#a"}`, "$dynamicRef is not supported"},
+		{`{"type":"integer","Type":"string"}`, `"Type" would be taken for "type"`},
+		{`{"properties":{"a":false},"Properties":{"a":{}}}`, "would be taken"},
+		{`{"$REF":"#"}`, "would be taken"},
+		{`{"items":null}`, "#/items: expected a schema"},
+		{`{"$defs":{},"definitions":{}}`, "at most one"},
+		{strings.Repeat(`{"not":`, 100) + `{"title":"` + strings.Repeat("a", 100<<10) + `"}` + strings.Repeat(`}`, 100), "too large"},
+		{doubling(60), "too many subschemas"},
+		{strings.Repeat(`{"items":`, 128) + `{}` + strings.Repeat(`}`, 128), "nested too deeply"},
 		{`{"const":` + strings.Repeat(`[`, 600) + strings.Repeat(`]`, 600) + `}`, "nested too deeply"},
-		{`{"anyOf":[` + strings.Repeat(`true,`, 10_000) + `true]}`, "more than 10000 subschemas"},
+		{`{"anyOf":[` + strings.Repeat(`true,`, 20_000) + `true]}`, "too large"},
 	} {
 		_, err := schema.Compile(mcp.Schema(c[0]))
 		assert.ErrorContains(t, err, c[1], "%.80s", c[0])
@@ -116,6 +137,39 @@ func TestCostIsBounded(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, once.Validate(nested(500, "")))
 	require.ErrorIs(t, once.Validate(nested(500, `"`+strings.Repeat("a", 1<<19)+`"`)), schema.ErrTooCostly)
+}
+
+func TestLongStringsAreChargedFor(t *testing.T) {
+	long := `"` + strings.Repeat("a", 1<<20) + `"`
+	for text, value := range map[string]string{
+		// The error of a wrong type quotes the string, once for each level.
+		`{"type":"array","items":{"$ref":"#"}}`: strings.Repeat("[", 200) + long + strings.Repeat("]", 200),
+		// Each of these reads all that is in the list.
+		`{"allOf":[` + strings.Repeat(`{"uniqueItems":true},`, 5000) + `{}]}`: `[1,[` + long + `]]`,
+		// A pattern costs its size times the length of the string.
+		`{"pattern":"` + strings.Repeat("[a-z]{1000}", 100) + `0"}`: long,
+	} {
+		v, err := schema.Compile(mcp.Schema(text))
+		require.NoError(t, err)
+		assert.ErrorIs(t, v.Validate([]byte(value)), schema.ErrTooCostly, "%.40s", text)
+	}
+}
+
+func TestLargeOrdinarySchemasPass(t *testing.T) {
+	var properties, value []string
+	for i := range 2000 {
+		properties = append(properties, fmt.Sprintf(`"p%d":{"anyOf":[{"$ref":"#/$defs/text"},{"type":"null"}]}`, i))
+		value = append(value, fmt.Sprintf(`"p%d":"%s"`, i, strings.Repeat("a", 1000)))
+	}
+	for text, value := range map[string]string{
+		`{"properties":{` + strings.Join(properties, ",") + `},"$defs":{"text":{"type":"string","pattern":"^[a-z]+$"}}}`: `{` + strings.Join(value, ",") + `}`,
+		strings.Repeat(`{"items":`, 127) + `{}` + strings.Repeat(`}`, 127):                                               `[[]]`,
+		pets: `{"pet":{"kind":"dog","photo":"` + strings.Repeat("a", 15<<20) + `"}}`,
+	} {
+		v, err := schema.Compile(mcp.Schema(text))
+		require.NoError(t, err)
+		assert.NoError(t, v.Validate([]byte(value)), "%.40s", text)
+	}
 }
 
 // FuzzCompile checks that a schema that compiles also resolves, and gives a verdict.

@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"cmp"
 	"math"
 	"strconv"
 
@@ -17,35 +18,47 @@ type (
 func (object) String() string { return "" }
 func (array) String() string  { return "" }
 
-func readText(raw []byte) (any, error) {
-	if kind := codec.Kind(raw); kind == '"' || kind == '0' {
+// unknownNode stands for a part of a value that no node describes.
+var unknownNode = new(node)
+
+// readText decodes JSON for the validator, and applies the rules of n, which may be nil.
+func readText(n *node, raw []byte) (any, error) {
+	if kind := codec.Kind(raw); n == nil && (kind == '"' || kind == '0') {
 		return readScalar(raw)
 	}
 	s := codec.Rescan(raw)
 	defer s.Release()
-	return readValue(s)
+	return readValue(n, s)
 }
 
-// readValue decodes the next value for the validator.
-func readValue(s *codec.Scanner) (any, error) {
-	switch s.Kind() {
+func readValue(n *node, s *codec.Scanner) (any, error) {
+	n = cmp.Or(n, unknownNode)
+	kind := s.Kind()
+	switch kind {
 	case '{':
 		members := object{}
 		err := s.Members(func(name []byte) (err error) {
-			members[string(name)], err = readValue(s)
+			if f := n.byName[string(name)]; f != nil {
+				members[f.name], err = readValue(f.node, s)
+			} else {
+				members[string(name)], err = readValue(n.others, s)
+			}
 			return atName(name, err)
 		})
 		return members, err
 	case '[':
 		items := array{}
 		err := s.Elements(func() error {
-			item, err := readValue(s)
+			item, err := readValue(n.items, s)
 			items = append(items, item)
 			return atIndex(len(items)-1, err)
 		})
 		return items, err
 	}
 	raw, err := s.Value()
+	if err == nil && startsAs(n.jsonType, kind) {
+		err = n.check(raw)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +80,7 @@ func readScalar(raw []byte) (any, error) {
 	if err != nil {
 		return nil, expected("a number that fits a float64")
 	}
-	if math.Abs(f) >= 1<<53 {
+	if math.Abs(f) > maxExact {
 		digits, _ := codec.Integer(raw)
 		if i, err := strconv.ParseInt(digits, 10, 64); err == nil {
 			return i, nil
@@ -94,6 +107,19 @@ func plain(value any) any {
 		return []any(v)
 	}
 	return value
+}
+
+// kindOf gives the [codec.Kind] of a result of readValue.
+func kindOf(value any) byte {
+	switch value.(type) {
+	case object:
+		return '{'
+	case array:
+		return '['
+	case string:
+		return '"'
+	}
+	return codec.Kind(codec.MustMarshal(value))
 }
 
 // kindTypes gives the JSON type of each [codec.Kind].
