@@ -14,7 +14,7 @@ import (
 	"github.com/towpath-mcp/towpath/state/internal/fanout"
 )
 
-// MemoryOptions bound a [Memory]. Sizes include keys and bookkeeping. A zero
+// MemoryOptions bound a [Memory]. Sizes include bookkeeping. A zero
 // field takes its default.
 type MemoryOptions struct {
 	// MaxFamilyBytes bounds the values of one key family, the text before a key's
@@ -27,12 +27,12 @@ type MemoryOptions struct {
 	// MaxLogBytes bounds the entries of one log before its newest, which may be
 	// larger. The default is 4 MiB.
 	MaxLogBytes int
-	// MaxTotalLogBytes bounds all logs together. The log that was written longest
-	// ago loses its entries first. The default is 64 MiB.
+	// MaxTotalLogBytes bounds the entries of all logs together. The oldest
+	// are dropped first. The default is 64 MiB.
 	MaxTotalLogBytes int
 }
 
-// recordOverhead is roughly what keeping a value or a log costs beside its bytes.
+// recordOverhead is roughly what keeping a value or an entry costs beside its bytes.
 const recordOverhead = 160
 
 // Memory is a [Store] for one process. It runs no goroutine and needs no closing:
@@ -47,8 +47,7 @@ type Memory struct {
 	familyBytes map[string]int
 	logs        expiring[*memoryLog]
 	logBytes    int
-	filled      list.List // logs with entries, the least recently written first
-	emptied     list.List // logs that lost all their entries, in that order
+	entries     list.List // of all logs, the oldest first
 }
 
 // NewMemory returns an empty store. opts may be nil.

@@ -102,7 +102,7 @@ func TestMemoryLogsShareTheirRoom(t *testing.T) {
 	require.ErrorIs(t, err, state.ErrFull)
 	require.NoError(t, read("old", 2), "a refused entry evicts nothing")
 
-	for i := range 40_000 {
+	for i := range 1 << 17 {
 		add(strconv.Itoa(i))
 	}
 	assert.EqualValues(t, 1, add("old"), "emptied logs are bounded too")

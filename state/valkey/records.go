@@ -22,10 +22,15 @@ const (
 // Each script touches one key, so it runs on any cluster. Its first write is the
 // one that a full store refuses, so it happens wholly or not at all.
 var (
-	// Values are never empty, so "" stands for none.
+	// Values are never empty, so "" stands for none. The policy is asked of the very
+	// node that takes the record. One that does not allow INFO is trusted.
 	swapScript = valkey.NewLuaScript(`
 local key, prev, value, ttl = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
 if (redis.call('GET', key) or '') ~= prev then return 0 end
+local info = prev == '' and redis.pcall('INFO', 'memory')
+if type(info) == 'string' and info:find('\nmaxmemory:[1-9]') and not info:find('maxmemory_policy:noeviction', 1, true) then
+	return redis.error_reply('EVICTS records')
+end
 if value == '' then redis.call('DEL', key) else redis.call('SET', key, value, 'PX', ttl) end
 return 1`)
 

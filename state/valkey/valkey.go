@@ -1,8 +1,9 @@
-// Package valkey is a [state.Store] on Valkey, or on Redis 7 or later: one node,
-// a cluster or a Sentinel group, with or without TLS.
+// Package valkey is a [state.Store] on Valkey, or on Redis 7 or later: one node
+// or a cluster, with or without TLS.
 //
-// Run the store with "maxmemory-policy noeviction". Any other policy drops records
-// before their time, where this one refuses the write with [state.ErrFull].
+// A store with a maxmemory must have "maxmemory-policy noeviction". Any other policy
+// drops records before their time, which could let a call run twice, so [Open]
+// fails on it, and so does each [Store.Swap] that would create a record.
 //
 // Keys and channels start with "towpath:". Channels are common to all the numbered
 // databases of a node; [state.Namespace] keeps those apart too.
@@ -49,14 +50,17 @@ type Store struct {
 	topics map[string]*topic
 }
 
-var errClosed = errors.New("the store is closed")
+var (
+	errClosed = errors.New("the store is closed")
+	errEvicts = fmt.Errorf("%w: it would evict records when full; set its maxmemory-policy to noeviction", state.ErrFull)
+)
 
 // Open returns the store at a URL such as "redis://:password@host:6379/0". The
 // schemes rediss and valkeys use TLS. Any one node of a cluster will do. The
-// query may hold addr (more nodes), master_set (Sentinel) and write_timeout
-// ([Options.Timeout]).
+// query may hold addr (more nodes) and write_timeout ([Options.Timeout]).
 //
-// Open fails on a bad URL, password or certificate, but not because the store is down.
+// Open fails on a bad URL, password, certificate or eviction policy, but not
+// because the store is down.
 func Open(url string) (*Store, error) {
 	config, err := parseURL(url)
 	if err != nil {
@@ -84,7 +88,10 @@ func Open(url string) (*Store, error) {
 			return err
 		})
 	})
-	if err := first.wait(s.life); misconfigured(err) {
+	if err = first.wait(s.life); err == nil {
+		_, err = s.Swap(s.life, "", nil, nil, 0) // it changes nothing, and checks the policy
+	}
+	if misconfigured(err) {
 		s.Close()
 		return nil, fmt.Errorf("valkey: connecting to %s: %w", config.InitAddress[0], err)
 	}
@@ -98,13 +105,16 @@ func parseURL(raw string) (valkey.ClientOption, error) {
 	if u, _ := url.Parse(raw); err != nil || u.Opaque != "" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
 		return config, errors.New("valkey: the URL must look like redis[s]://[user:password@]host[:port][/db], with the password percent-encoded")
 	}
+	if config.Sentinel.MasterSet != "" {
+		return config, errors.New("valkey: Sentinel (master_set) is not supported")
+	}
 	return config, nil
 }
 
 // misconfigured reports whether waiting will not cure err.
 func misconfigured(err error) bool {
 	_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
-	return badCertificate || replied(err, "WRONGPASS") || replied(err, "NOAUTH") || replied(err, "DB index")
+	return badCertificate || errors.Is(err, errEvicts) || replied(err, "WRONGPASS") || replied(err, "NOAUTH") || replied(err, "DB index")
 }
 
 func replied(err error, text string) bool {
@@ -159,6 +169,8 @@ func (s *Store) do(ctx context.Context, op func(context.Context) error) error {
 		return state.ErrNotFound
 	case replied(err, "OOM command not allowed"):
 		return fmt.Errorf("%w: it has reached its maxmemory", state.ErrFull)
+	case replied(err, "EVICTS"):
+		return errEvicts
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case bounded.Err() != nil:

@@ -34,6 +34,11 @@ func TestBadURLsKeepThePassword(t *testing.T) {
 	}
 }
 
+func TestSentinelIsRefused(t *testing.T) {
+	_, err := valkey.Open("redis://127.0.0.1:1?master_set=main")
+	require.ErrorContains(t, err, "Sentinel")
+}
+
 func TestStoreThatNeverAnswers(t *testing.T) {
 	for name, serve := range map[string]func(net.Conn){
 		"hangs up": func(net.Conn) {},

@@ -168,6 +168,30 @@ func TestWriteIsNotSentAgain(t *testing.T) {
 	}
 }
 
+func TestStoreThatEvicts(t *testing.T) {
+	t.Parallel()
+	node, url := rig.Valkey(t, "--maxmemory-policy", "volatile-lru")
+	s := open(t, url) // with no maxmemory, the policy never applies
+	claim := func(s state.Store, key string) error {
+		_, err := s.Swap(t.Context(), key, nil, x, time.Minute)
+		return err
+	}
+	require.NoError(t, claim(s, "before"))
+
+	command(t, node.Addr, "CONFIG", "SET", "maxmemory", "100mb")
+	require.ErrorContains(t, claim(s, "k"), "noeviction")
+	require.ErrorIs(t, claim(s, "k"), state.ErrFull, "it is certain that nothing was written")
+	assert.Equal(t, "0", command(t, node.Addr, "EXISTS", "towpath:v1:value:k"))
+	_, err := valkey.Open(url)
+	require.ErrorContains(t, err, "noeviction")
+
+	command(t, node.Addr, "CONFIG", "SET", "maxmemory-policy", "noeviction")
+	require.NoError(t, claim(s, "k"))
+
+	command(t, node.Addr, "ACL", "SETUSER", "plain", "on", ">pw", "~*", "&*", "+@all", "-info")
+	require.NoError(t, claim(open(t, "redis://plain:pw@"+node.Addr), "without INFO"))
+}
+
 func TestFull(t *testing.T) {
 	t.Parallel()
 	node, url := rig.Valkey(t)
