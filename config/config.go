@@ -7,6 +7,7 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -18,24 +19,9 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
-
-	"github.com/towpath-mcp/towpath/transport"
 )
 
 const maxFileBytes = 64 << 20
-
-// ErrDisabled is the cause in [Server.Err] of an entry that is switched off.
-var ErrDisabled = errors.New("it is disabled")
-
-// A Server is one entry of a file. Exactly one of Transport and Err is set.
-type Server struct {
-	Name string
-	// Transport is a *stdio.Transport or a *streamablehttp.Transport, which the
-	// caller may change before it connects.
-	Transport transport.Transport
-	// Err says why the entry cannot be used, with the file, the line and the name.
-	Err error
-}
 
 // Options say what a file's variables stand for.
 type Options struct {
@@ -43,8 +29,6 @@ type Options struct {
 	// start. The default is the project that the file belongs to, or else the
 	// working directory.
 	WorkspaceFolder string
-	// LookupEnv gives ${NAME} and ${env:NAME}. The default is os.LookupEnv.
-	LookupEnv func(name string) (string, bool)
 	// Input gives ${input:id}. Once it has, it is not asked for that id again.
 	// If it is nil, an input has the default that the file gives it.
 	Input func(server string, input Input) (string, error)
@@ -52,34 +36,24 @@ type Options struct {
 
 // An Input is a value that a file leaves to the user, such as an API key.
 type Input struct {
-	ID          string `json:"id"`
-	Description string `json:"description"`
-	Default     string `json:"default"`
-	Password    bool   `json:"password"`
+	ID, Description, Default string
+	Password                 bool
 }
 
 // Load returns the servers of a file, in its order. A broken entry fails only
 // itself: see [Server.Err]. opts may be nil.
-func Load(path string, opts *Options) ([]Server, error) {
-	text, err := readText(path)
-	if err != nil {
+func Load(path string, opts *Options) (_ []Server, err error) {
+	f := &file{Options: *cmp.Or(opts, new(Options)), path: path, answers: map[string]string{}}
+	if f.text, err = readText(path); err != nil {
 		return nil, err
 	}
-	f := &file{path: path, text: text, answers: map[string]string{}}
-	if opts != nil {
-		f.Options = *opts
-	}
-	if f.LookupEnv == nil {
-		f.LookupEnv = os.LookupEnv
-	}
-	absolute, err := filepath.Abs(path)
-	if err == nil {
-		f.WorkspaceFolder, err = filepath.Abs(cmp.Or(f.WorkspaceFolder, projectOf(absolute)))
-	}
-	if err != nil {
+	if path, err = filepath.Abs(path); err != nil {
 		return nil, err
 	}
-	f.gemini = filepath.Base(filepath.Dir(absolute)) == ".gemini"
+	if f.WorkspaceFolder, err = filepath.Abs(cmp.Or(f.WorkspaceFolder, projectOf(path))); err != nil {
+		return nil, err
+	}
+	f.gemini = filepath.Base(filepath.Dir(path)) == ".gemini"
 	return f.servers()
 }
 
@@ -106,7 +80,7 @@ func readText(path string) ([]byte, error) {
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(encoding.UTF8Validator)), maxFileBytes+1))
 	switch {
 	case errors.Is(err, encoding.ErrInvalidUTF8):
-		return nil, fmt.Errorf("%s:%d: the text is not UTF-8; save the file as that", path, 1+breaks(text))
+		return nil, fmt.Errorf("%s:%d: the text is not UTF-8; save the file as that", path, 1+bytes.Count(text, []byte("\n")))
 	case len(text) > maxFileBytes:
 		return nil, fmt.Errorf("%s: the file is longer than %d bytes", path, maxFileBytes)
 	}

@@ -26,16 +26,18 @@ func write(t testing.TB, dir, name, text string) string {
 	return path
 }
 
-func lookupEnv(name string) (string, bool) {
-	value, ok := map[string]string{"A": "a", "EMPTY": "", "TRICKY": `"${A}\`}[name]
-	return value, ok
+func setEnv(t testing.TB) {
+	for name, value := range map[string]string{"A": "a", "EMPTY": "", "TRICKY": `"${A}\`} {
+		t.Setenv(name, value)
+	}
 }
 
 var workspace, _ = filepath.Abs("/ws/project")
 
 func load(t *testing.T, name, text string) []config.Server {
 	t.Helper()
-	servers, err := config.Load(write(t, t.TempDir(), name, text), &config.Options{WorkspaceFolder: workspace, LookupEnv: lookupEnv})
+	setEnv(t)
+	servers, err := config.Load(write(t, t.TempDir(), name, text), &config.Options{WorkspaceFolder: workspace})
 	require.NoError(t, err)
 	return servers
 }
@@ -57,9 +59,9 @@ func TestEntries(t *testing.T) {
 		`{"url": "https://${A}/", "headers": {"x-key": "k ${env:A}", "N": 1, "Gone": null}}`: &streamablehttp.Transport{
 			URL: "https://a/", Header: http.Header{"X-Key": {"k a"}, "N": {"1"}},
 		},
-		`{"command": "x", "alwaysAllow": ["t"], "timeout": 5, "disabled": false, "args": null}`: &stdio.Transport{Command: "x", Dir: workspace},
+		`{"command": "x", "alwaysAllow": ["t"], "timeout": 5, "disabled": false, "enabled": null, "cwd": null, "args": null}`: &stdio.Transport{Command: "x", Dir: workspace},
 		`{"type": "stdio", "command": "${A}", "args": ["a b", 8080, true], "cwd": "sub/${A}", "env": {"K": "${A}", "N": 1.50, "GONE": null}}`: &stdio.Transport{
-			Command: "a", Args: []string{"a b", "8080", "true"}, Dir: filepath.Join(workspace, "sub/a"), Env: []string{"K=a", "N=1.50", "GONE"},
+			Command: "a", Args: []string{"a b", "8080", "true"}, Dir: filepath.Join(workspace, "sub/a"), Env: []string{"GONE", "K=a", "N=1.50"},
 		},
 		`{"command": "x", "cwd": "~/src"}`:       &stdio.Transport{Command: "x", Dir: filepath.Join(home, "src")},
 		`{"command": "x", "cwd": "${userHome}"}`: &stdio.Transport{Command: "x", Dir: home},
@@ -68,7 +70,10 @@ func TestEntries(t *testing.T) {
 		tests[`{"type": "`+kind+`", "url": "`+url+`"}`] = remote(url)
 	}
 	for entry, want := range tests {
-		assert.Equal(t, []config.Server{{Name: "s", Transport: want}}, load(t, "mcp.json", `{"mcpServers": {"s": `+entry+`}}`), entry)
+		s := config.Server{Name: "s"}
+		s.Stdio, _ = want.(*stdio.Transport)
+		s.HTTP, _ = want.(*streamablehttp.Transport)
+		assert.Equal(t, []config.Server{s}, load(t, "mcp.json", `{"mcpServers": {"s": `+entry+`}}`), entry)
 	}
 }
 
@@ -76,7 +81,7 @@ func TestVariables(t *testing.T) {
 	expand := func(file, text string) string {
 		s := load(t, file, fmt.Sprintf(`{"inputs": [{"id": "port", "default": "80"}], "servers": {"s": {"command": "x", "args": [%q]}}}`, text))[0]
 		require.NoError(t, s.Err)
-		return s.Transport.(*stdio.Transport).Args[0]
+		return s.Stdio.Args[0]
 	}
 	for text, want := range map[string]string{
 		"${A}${env:A}-${EMPTY}": "aa-", "${A:-d}": "a", "${UNSET:-http://h:1}": "http://h:1", "${UNSET:-}": "", "${EMPTY:-d}": "",
@@ -104,7 +109,7 @@ func TestEachInputIsAskedForOnce(t *testing.T) {
 	}})
 	require.NoError(t, err)
 	assert.Equal(t, []config.Input{{ID: "key", Description: "API key", Password: true}, {ID: "refused"}}, asked)
-	assert.Equal(t, "typed", servers[2].Transport.(*stdio.Transport).Command)
+	assert.Equal(t, "typed", servers[2].Stdio.Command)
 	assert.ErrorIs(t, servers[3].Err, refusal)
 }
 
@@ -121,7 +126,7 @@ func TestSections(t *testing.T) {
 		`{"mcpServers": {"s": {"command": "replaced"}}, "projects": {"/other": {"mcpServers": {"o": {}}}, ` + project + `: {"mcpServers": ` + s + `}}}`,
 		"// a\n{/* b */ \"servers\": {\"s\": {\"url\": \"http://h/\",},},} // c",
 	} {
-		assert.Equal(t, []config.Server{{Name: "s", Transport: remote("http://h/")}}, load(t, "f.json", text), text)
+		assert.Equal(t, []config.Server{{Name: "s", HTTP: remote("http://h/")}}, load(t, "f.json", text), text)
 	}
 	for _, text := range []string{
 		`{"mcpServers": {"s": {"disabled": true, "command": "${UNSET}"}}}`,
@@ -132,7 +137,7 @@ func TestSections(t *testing.T) {
 	} {
 		got := load(t, "f.json", text)[0]
 		assert.ErrorIs(t, got.Err, config.ErrDisabled, text)
-		assert.Nil(t, got.Transport)
+		assert.Equal(t, config.Server{Name: "s", Err: got.Err}, got)
 	}
 }
 
@@ -154,17 +159,21 @@ func TestABrokenEntryFailsOnlyItself(t *testing.T) {
 	for entry, want := range map[string]string{
 		"{\"command\": \"x\",\n\"env\": {\"K\": \"${env:UNSET}\"}}": `:3: server "bad": ${env:UNSET} is not set`,
 		`{"url": "http://h/?key=s3cret${input:id}"}`:                `:2: server "bad": ${input:id} has no value`,
-		`{"command": "x", "args": [{}]}`:                            `a string is wanted in "args"`,
-		`{"command": ["x"]}`:                                        `a string is wanted in "command"`,
+		`{"command": "x", "args": [{}]}`:                            `"args/0" must be a string`,
+		`{"command": "x", "args": ["a", null]}`:                     `"args/1" must be a string`,
+		"{\"command\": \"x\", \"env\":\n{\n\"K\": [\"s3cret\"]}}":   `:4: server "bad": "env/K" must be a string`,
+		`{"command": "x", "excludeTools": "rm"}`:                    `"excludeTools" must be an array`,
+		`{"url": "http://h/", "headersHelper": "get s3cret"}`:       "headersHelper",
+		`{"command": ["x"]}`:                                        `"command" must be a string`,
 		`{"command": "x", "env": ["K=s3cret"]}`:                     `"env" must be an object`,
-		`{"command": "x", "command": "y"}`:                          `"command" is given twice`,
-		`{"command": "x", "env": {"K": "1", "K": "2"}}`:             `"K" is given twice`,
+		`{"command": "x", "command": "y"}`:                          `duplicate object member name "command"`,
+		`{"command": "x", "env": {"K": "1", "K": "2"}}`:             `duplicate object member name "K"`,
 		`{}, "bad": {"command": "x"}`:                               "the name is given twice",
 		`{"command": "x", "url": "http://h/"}`:                      "both",
 		`{"command": "x", "disabled": "maybe"}`:                     `"disabled" must be true or false`,
 		`{"type": "ws", "url": "ws://h/"}`:                          `or a "url" (type http`,
 		`{"type": "http", "command": "x"}`:                          `it needs a "command"`,
-		`"x"`:                                                       `it needs a "command"`,
+		`"s3cret"`:                                                  "must be an object",
 		`{"url": "localhost:8080/s3cret"}`:                          "must start with http://",
 		`{"command": "x", "sandboxEnabled": true}`:                  "sandbox",
 		`{"command": "x", "envFile": "missing.env"}`:                "missing.env",
@@ -172,7 +181,7 @@ func TestABrokenEntryFailsOnlyItself(t *testing.T) {
 		servers := load(t, "f.json", "{\"mcpServers\": {\"a\": {\"command\": \"x\"},\n\"bad\": "+entry+", \"z\": {\"command\": \"x\"}}}")
 		require.Len(t, servers, 3)
 		assert.NoError(t, errors.Join(servers[0].Err, servers[2].Err))
-		assert.Nil(t, servers[1].Transport, entry)
+		assert.Equal(t, config.Server{Name: "bad", Err: servers[1].Err}, servers[1], entry)
 		require.ErrorContains(t, servers[1].Err, want)
 		assert.NotContains(t, servers[1].Err.Error(), "s3cret")
 	}
@@ -188,7 +197,7 @@ func TestBrokenFiles(t *testing.T) {
 		"{\n\"servers\": {\"Z\xfcrich\": {}}}":               "f.json:2: the text is not UTF-8",
 		"{\n\"mcpServers\": []}":                             `f.json:2: "mcpServers" must be an object`,
 		`{"theme": "dark"}`:                                  `no "mcpServers" or "servers"`,
-		"":                                                   "the file is empty",
+		"":                                                   "f.json: line 2, column 1: parsing value: unexpected EOF",
 		nested(2_000_000):                                    "more than 200000 brackets",
 		strings.Repeat(" ", 64<<20+1):                        "longer than",
 	} {
@@ -217,7 +226,7 @@ func TestWorkspaceAndEnvFile(t *testing.T) {
 	} {
 		servers, err := config.Load(path, nil)
 		require.NoError(t, err)
-		assert.Equal(t, &stdio.Transport{Command: "x", Dir: dir, Env: []string{"A=two words", "B=pa$word", "B=wins"}}, servers[0].Transport, path)
+		assert.Equal(t, &stdio.Transport{Command: "x", Dir: dir, Env: []string{"A=two words", "B=pa$word", "B=wins"}}, servers[0].Stdio, path)
 	}
 }
 
@@ -225,14 +234,15 @@ func FuzzLoad(f *testing.F) {
 	f.Add(`{"mcpServers": {"a": {"command": "${A:-${B}}", "args": [1, "$A"], "env": {"K": null}, "cwd": "~"}}} //`)
 	f.Add("\xff\xfe{\x00}\x00")
 	f.Add(`{"mcp": {"inputs": [{"id": "i"}], "servers": {"a": {"url": "http://${input:i}", "headers": {"K": []}}, "a": 1}}}`)
+	setEnv(f)
 	dir := f.TempDir()
 	f.Fuzz(func(t *testing.T, text string) {
 		if strings.Contains(text, "envFile") {
 			t.Skip("it would read the machine's files")
 		}
-		servers, _ := config.Load(write(t, dir, "f.json", text), &config.Options{LookupEnv: lookupEnv})
+		servers, _ := config.Load(write(t, dir, "f.json", text), nil)
 		for _, s := range servers {
-			require.NotEqual(t, s.Transport == nil, s.Err == nil)
+			require.NotEqual(t, s.Stdio == nil && s.HTTP == nil, s.Err == nil)
 		}
 	})
 }

@@ -5,8 +5,6 @@ import (
 	"log"
 
 	"github.com/towpath-mcp/towpath/config"
-	"github.com/towpath-mcp/towpath/stdio"
-	"github.com/towpath-mcp/towpath/streamablehttp"
 )
 
 func ExampleLoad() {
@@ -15,11 +13,11 @@ func ExampleLoad() {
 		log.Fatal(err)
 	}
 	for _, s := range servers {
-		switch t := s.Transport.(type) {
-		case *stdio.Transport:
-			fmt.Println(s.Name, t.Command, t.Args)
-		case *streamablehttp.Transport:
-			fmt.Println(s.Name, t.URL)
+		switch {
+		case s.Stdio != nil:
+			fmt.Println(s.Name, s.Stdio.Command, s.Stdio.Args)
+		case s.HTTP != nil:
+			fmt.Println(s.Name, s.HTTP.URL)
 		default:
 			fmt.Println(s.Err)
 		}

@@ -2,11 +2,16 @@ package config
 
 import (
 	"bytes"
+	"cmp"
+	"errors"
 	"fmt"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/tailscale/hujson"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
@@ -21,18 +26,18 @@ type file struct {
 	path    string
 	text    []byte
 	gemini  bool // $NAME is a variable too
-	inputs  []Input
 	answers map[string]string
+
+	// Settings that stand beside the servers.
+	inputs            []Input
+	allowed, excluded []string
 
 	offset, breaks int // how far lines have been counted
 }
 
-func (f *file) servers() ([]Server, error) {
+func (f *file) servers() (servers []Server, _ error) {
 	if bytes.Count(f.text, []byte("["))+bytes.Count(f.text, []byte("{")) > maxBrackets {
 		return nil, fmt.Errorf("%s: the file has more than %d brackets", f.path, maxBrackets)
-	}
-	if len(bytes.TrimSpace(f.text)) == 0 {
-		return nil, fmt.Errorf("%s: the file is empty", f.path)
 	}
 	root, err := hujson.Parse(append(f.text, '\n')) // which ends a comment on the last line
 	if err != nil {
@@ -44,37 +49,29 @@ func (f *file) servers() ([]Server, error) {
 		return nil, fmt.Errorf("%s: %s", f.path, cause)
 	}
 	root.Standardize()
-	project := find(&root, "projects", filepath.ToSlash(f.WorkspaceFolder)) // in ~/.claude.json
-	allowed, excluded := names(find(&root, "mcp", "allowed")), names(find(&root, "mcp", "excluded"))
-	excluded = append(excluded, names(find(project, "disabledMcpServers"))...)
+	project := string(jsontext.Pointer("/projects").AppendToken(filepath.ToSlash(f.WorkspaceFolder))) // in ~/.claude.json
+	f.allowed = setting[string](&root, "/mcp/allowed")
+	f.excluded = append(setting[string](&root, "/mcp/excluded"), setting[string](&root, project+"/disabledMcpServers")...)
 
-	var servers []Server
-	index, found := map[string]int{}, find(&root, "projects") != nil
-	for _, parent := range []*hujson.Value{
-		&root, find(&root, "mcp"), find(&root, "settings", "mcp"), find(&root, "customizations", "vscode", "mcp"), project,
-	} {
-		f.inputs = nil
-		if inputs := find(parent, "inputs"); inputs != nil {
-			_ = codec.Unmarshal(inputs.Pack(), &f.inputs) // an input that is needed and unread says so
-		}
-		here := map[string]bool{}
-		for _, section := range members(parent) {
-			if key := nameOf(&section); key != "mcpServers" && key != "servers" || section.Value.Value.Kind() == 'n' {
+	index, found := map[string]int{}, root.Find("/projects") != nil
+	for _, parent := range []string{"", "/mcp", "/settings/mcp", "/customizations/vscode/mcp", project} {
+		f.inputs = setting[Input](&root, parent+"/inputs")
+		seen := map[string]bool{}
+		for _, section := range members(root.Find(parent)) {
+			if key := nameOf(section); key != "mcpServers" && key != "servers" || section.Value.Value.Kind() == 'n' {
 				continue
 			}
 			if found = true; section.Value.Value.Kind() != '{' {
-				return nil, fmt.Errorf("%s: %q must be an object of servers by name", f.at(&section.Name), nameOf(&section))
+				return nil, fmt.Errorf("%s: %q must be an object of servers by name", f.at(section.Name.StartOffset), nameOf(section))
 			}
 			for _, m := range members(&section.Value) {
-				name := nameOf(&m)
-				off := slices.Contains(excluded, name) || len(allowed) > 0 && !slices.Contains(allowed, name)
-				s := f.server(&m, off, here[name])
-				if i, ok := index[name]; ok { // a project's entry replaces the user's
+				s := f.server(m, seen[nameOf(m)])
+				if i, ok := index[s.Name]; ok { // a project's entry replaces the user's
 					servers[i] = s
 				} else {
-					index[name], servers = len(servers), append(servers, s)
+					index[s.Name], servers = len(servers), append(servers, s)
 				}
-				here[name] = true
+				seen[s.Name] = true
 			}
 		}
 	}
@@ -84,44 +81,61 @@ func (f *file) servers() ([]Server, error) {
 	return servers, nil
 }
 
-func (f *file) at(v *hujson.Value) string {
-	if v.StartOffset < f.offset {
+func (f *file) server(m hujson.ObjectMember, repeated bool) Server {
+	name, data := nameOf(m), m.Value.Pack()[len(m.Value.BeforeExtra):]
+	failed := func(offset int, cause error) Server {
+		return Server{Name: name, Err: fmt.Errorf("%s: server %q: %w", f.at(m.Value.StartOffset+offset), name, cause)}
+	}
+	if repeated {
+		return failed(0, errors.New("the name is given twice"))
+	}
+	e, v := entry{}, &variables{file: f, server: name}
+	err := codec.Unmarshal(data, &e, anyCase)
+	unlisted := slices.Contains(f.excluded, name) || len(f.allowed) > 0 && !slices.Contains(f.allowed, name)
+	if unlisted || e.Disabled || e.Enabled != nil && !*e.Enabled {
+		return failed(0, ErrDisabled)
+	}
+	if wrong, ok := errors.AsType[*json.SemanticError](err); ok { // whose own text may repeat a secret
+		want := cmp.Or(kindNames[wrong.GoType.Kind()], "an object")
+		return failed(int(wrong.ByteOffset), fmt.Errorf("%q must be %s", strings.TrimPrefix(string(wrong.JSONPointer), "/"), want))
+	} else if err != nil {
+		return failed(0, err)
+	}
+	s, err := e.server(v)
+	if s.Name = name; v.err != nil {
+		return failed(max(bytes.Index(data, []byte(v.failed)), 0), v.err)
+	} else if err != nil {
+		return failed(0, err)
+	}
+	return s
+}
+
+var (
+	anyCase   = json.MatchCaseInsensitiveNames(true) // so httpUrl is httpURL
+	kindNames = map[reflect.Kind]string{reflect.Slice: "an array", reflect.String: "a string", reflect.Bool: "true or false"}
+)
+
+func (f *file) at(offset int) string {
+	if offset < f.offset {
 		f.offset, f.breaks = 0, 0
 	}
-	f.offset, f.breaks = v.StartOffset, f.breaks+breaks(f.text[f.offset:v.StartOffset])
+	f.offset, f.breaks = offset, f.breaks+bytes.Count(f.text[f.offset:offset], []byte("\n"))
 	return fmt.Sprintf("%s:%d", f.path, 1+f.breaks)
 }
 
-func breaks(text []byte) int { return bytes.Count(text, []byte("\n")) }
-
 // members returns nothing for what is not an object.
 func members(v *hujson.Value) []hujson.ObjectMember {
-	if v != nil {
-		if o, ok := v.Value.(*hujson.Object); ok {
-			return o.Members
-		}
+	if v == nil || v.Value.Kind() != '{' {
+		return nil
 	}
-	return nil
+	return v.Value.(*hujson.Object).Members
 }
 
-func nameOf(m *hujson.ObjectMember) string { return m.Name.Value.(hujson.Literal).String() }
+func nameOf(m hujson.ObjectMember) string { return m.Name.Value.(hujson.Literal).String() }
 
-// find follows a path of names, and returns nil if it leads nowhere.
-func find(v *hujson.Value, path ...string) *hujson.Value {
-	for _, name := range path {
-		all := members(v)
-		i := slices.IndexFunc(all, func(m hujson.ObjectMember) bool { return nameOf(&m) == name })
-		if i < 0 {
-			return nil
-		}
-		v = &all[i].Value
-	}
-	return v
-}
-
-func names(v *hujson.Value) (list []string) {
-	if v != nil {
-		_ = codec.Unmarshal(v.Pack(), &list) // anything else is another program's setting
+func setting[T any](root *hujson.Value, pointer string) (list []T) {
+	if v := root.Find(pointer); v != nil {
+		_ = codec.Unmarshal(v.Pack(), &list, anyCase) // anything else is another program's setting
 	}
 	return list
 }

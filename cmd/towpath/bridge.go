@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/towpath-mcp/towpath/auth"
+	"github.com/towpath-mcp/towpath/config"
 	"github.com/towpath-mcp/towpath/stdio"
 	"github.com/towpath-mcp/towpath/streamablehttp"
 	"github.com/towpath-mcp/towpath/transport"
@@ -31,7 +32,7 @@ func (a *app) bridgeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "bridge TARGET", Short: "Serve any server on stdio or HTTP, in every revision", Long: bridgeHelp,
 		ValidArgsFunction: a.complete(nil),
-		RunE: a.withTarget(0, 0, func(ctx context.Context, t transport.Transport, _ []string) error {
+		RunE: a.withTarget(0, 0, func(ctx context.Context, t config.Server, _ []string) error {
 			if err := a.equip(t, a.interactive); err != nil {
 				return err
 			}

@@ -3,8 +3,10 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -253,6 +255,7 @@ func TestParkedCallsAreBounded(t *testing.T) {
 		})
 		call := func() error {
 			req := &transport.Request{Method: mcp.MethodCallTool, Meta: *anyHost}
+			req.Meta.Revision = mcp.Latest
 			_, err := desk.handle(t.Context(), asking, req, transport.Discard)
 			return err
 		}
@@ -266,4 +269,53 @@ func TestParkedCallsAreBounded(t *testing.T) {
 		_, err := desk.answer(t.Context(), mcp.InputRequest{Method: mcp.MethodElicit})
 		assert.ErrorContains(t, err, "no client that can answer")
 	})
+}
+
+func TestBridgeEndsTheCallOfAnOldHostThatGivesUpDuringAQuestion(t *testing.T) {
+	t.Parallel()
+	for _, how := range []string{"refuses", "cancels"} {
+		_, url := serveHTTP(t)
+		bridge := newShell(t).start("towpath", "bridge", url, "--http", ":0", "--revision", "2025-11-25", "--trace")
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		c := connectTo(t, &streamablehttp.Transport{URL: strings.TrimSuffix(bridge.stderr.await(servedURL+","), ",")}, &client.Options{
+			Revision: mcp.Revision20251125,
+			Elicit: func(asking context.Context, _ *mcp.ElicitParams) (*mcp.ElicitResult, error) {
+				if how == "cancels" {
+					cancel()
+					<-asking.Done()
+				}
+				return nil, errors.New("not now")
+			},
+		})
+		_, err := client.Call[string](ctx, c, "ask", nil)
+		require.Error(t, err)
+		bridge.stderr.await(`> \{.*(notifications/cancelled|the client gave no answer)`)
+	}
+}
+
+func TestBridgeKeepsToTheEntrysToolFilter(t *testing.T) {
+	t.Parallel()
+	_, url := serveHTTP(t)
+	sh := newShell(t)
+	file := filepath.Join(sh.dir, sh.write("mcp.json", `{"mcpServers": {"s": {"url": "`+url+`", "includeTools": ["steps", "echo"], "excludeTools": ["echo"]}}}`))
+	c := host(t, sh.bridge(false, "-c", file, "s"), "")
+	tools, err := client.Collect(c.Tools(t.Context()))
+	require.NoError(t, err)
+	require.Len(t, tools, 1)
+	assert.Equal(t, "done", text(t, c, tools[0].Name))
+	_, err = c.CallTool(t.Context(), "echo", nil)
+	assert.ErrorContains(t, err, "switches off")
+	sh.fails(exitRefused, `switches off the tool "meta"`, "call", "-c", file, "s", "meta")
+}
+
+func TestBridgeTellsOnlyAnOldTargetOfChangedRoots(t *testing.T) {
+	t.Parallel()
+	for revision, told := range map[string]bool{"2026-07-28": false, "2025-06-18": true} {
+		sh := newShell(t)
+		sh.stdin = `{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{"roots":{"listChanged":true}},"clientInfo":{"name":"n","version":"1"}}}
+{"jsonrpc":"2.0","method":"notifications/roots/list_changed"}`
+		got := sh.run("bridge", "--trace", "--revision", revision, "--", bin("notes"), "-stdio")
+		assert.Equal(t, told, strings.Contains(got.stderr, "roots/list_changed"), revision)
+	}
 }

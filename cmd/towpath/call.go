@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/towpath-mcp/towpath/client"
+	"github.com/towpath-mcp/towpath/config"
 	"github.com/towpath-mcp/towpath/mcp"
-	"github.com/towpath-mcp/towpath/transport"
 )
 
 const callHelp = `Call a tool.
@@ -24,7 +24,7 @@ func (a *app) callCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "call TARGET TOOL [key=value...]", Short: "Call a tool", Long: callHelp,
 		ValidArgsFunction: a.complete(completeCall),
-		RunE: a.withTarget(1, many, func(ctx context.Context, t transport.Transport, args []string) error {
+		RunE: a.withTarget(1, many, func(ctx context.Context, t config.Server, args []string) error {
 			name := args[0]
 			assignments, err := parseAssignments(args[1:])
 			if err != nil {

@@ -82,7 +82,7 @@ func TestExitCodes(t *testing.T) {
 		{exitUsage, "usage: towpath call TARGET TOOL", []string{"call", url}},
 		{exitUsage, "usage: towpath tools", []string{"tools", "--"}},
 		{exitUsage, "a name needs --config", []string{"tools", "notes"}},
-		{exitUsage, `"127.0.0.1:3000/mcp" is not an http://`, []string{"tools", "127.0.0.1:3000/mcp"}},
+		{exitUsage, `"127.0.0.1:3000/mcp" is not an http://`, []string{"tools", "127.0.0.1:3000/mcp?k=s3cret"}},
 		{exitUsage, "--revision must be one of 2026-07-28", []string{"tools", url, "--revision", "2020"}},
 		{exitUsage, "--header 1 is not of the form", []string{"tools", url, "-H", "nocolon"}},
 		{exitUsage, "--header needs a target that is a URL", []string{"tools", "-H", "A: b", "--", bin("fixture")}},

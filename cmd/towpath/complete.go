@@ -11,7 +11,6 @@ import (
 
 	"github.com/towpath-mcp/towpath/client"
 	"github.com/towpath-mcp/towpath/mcp"
-	"github.com/towpath-mcp/towpath/streamablehttp"
 )
 
 const completionTimeout = 2 * time.Second
@@ -52,7 +51,7 @@ func (a *app) candidates(ctx context.Context, args []string, rest completer) (wo
 		return words
 	}
 	t, _ := a.named(ctx, args[0])
-	if _, remote := t.(*streamablehttp.Transport); !remote || rest == nil || a.addHeaders(t) != nil {
+	if t.HTTP == nil || rest == nil || a.addHeaders(t) != nil {
 		return nil
 	}
 	c, err := a.connect(ctx, t, nil)

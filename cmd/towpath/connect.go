@@ -10,14 +10,12 @@ import (
 	"strings"
 
 	"github.com/towpath-mcp/towpath/client"
+	"github.com/towpath-mcp/towpath/config"
 	"github.com/towpath-mcp/towpath/mcp"
-	"github.com/towpath-mcp/towpath/stdio"
-	"github.com/towpath-mcp/towpath/streamablehttp"
-	"github.com/towpath-mcp/towpath/transport"
 )
 
 // connect reaches the target on the user's behalf. The client is closed at exit.
-func (a *app) connect(ctx context.Context, t transport.Transport, u *user) (*client.Client, error) {
+func (a *app) connect(ctx context.Context, t config.Server, u *user) (*client.Client, error) {
 	if err := a.equip(t, a.interactive); err != nil {
 		return nil, err
 	}
@@ -51,25 +49,21 @@ func (a *app) clientOptions() *client.Options {
 	}
 }
 
-// equip gives a transport its sign-in, its trace, and a place for a child's stderr.
-func (a *app) equip(t transport.Transport, maySignIn bool) error {
+// equip gives a target its sign-in, its trace, and a place for a child's stderr.
+func (a *app) equip(t config.Server, maySignIn bool) error {
 	a.learnSecrets(t)
-	switch t := t.(type) {
-	case *stdio.Transport:
-		if !a.quiet {
-			stderr := &lineWriter{emit: func(line string) { a.notef("%s", a.secrets.hideKnown(line)) }}
-			a.atExit(stderr.flush)
-			t.Stderr = stderr
-		}
-		if a.trace {
-			t.Trace = func(sent bool, line []byte) { a.traceLine(sent, shorten(string(line), maxShownLine)) }
-		}
-	case *streamablehttp.Transport:
-		signedIn, err := a.authorizer(t.URL, maySignIn)
-		if err != nil {
-			return err
-		}
-		t.HTTPClient = a.httpClient(signedIn)
+	if t.HTTP != nil {
+		signedIn, err := a.authorizer(t.HTTP.URL, maySignIn)
+		t.HTTP.HTTPClient = a.httpClient(signedIn)
+		return err
+	}
+	if !a.quiet {
+		stderr := &lineWriter{emit: func(line string) { a.notef("%s", a.secrets.hideKnown(line)) }}
+		a.atExit(stderr.flush)
+		t.Stdio.Stderr = stderr
+	}
+	if a.trace {
+		t.Stdio.Trace = func(sent bool, line []byte) { a.traceLine(sent, shorten(string(line), maxShownLine)) }
 	}
 	return nil
 }
@@ -81,10 +75,9 @@ func (a *app) httpClient(next http.RoundTripper) *http.Client {
 	return &http.Client{Transport: next}
 }
 
-// learnSecrets records the credentials that a transport is given, since a server may repeat them.
-func (a *app) learnSecrets(t transport.Transport) {
-	switch t := t.(type) {
-	case *stdio.Transport:
+// learnSecrets records the credentials that a target is given, since a server may repeat them.
+func (a *app) learnSecrets(target config.Server) {
+	if t := target.Stdio; t != nil {
 		for _, setting := range slices.Concat(os.Environ(), t.Env, t.Args) {
 			name, value, _ := strings.Cut(setting, "=")
 			a.secrets.addNamed(name, value)
@@ -96,7 +89,8 @@ func (a *app) learnSecrets(t transport.Transport) {
 				a.secrets.addNamed("", arg)
 			}
 		}
-	case *streamablehttp.Transport:
+	}
+	if t := target.HTTP; t != nil {
 		for name, values := range t.Header {
 			for _, value := range values {
 				a.secrets.addNamed(name, value)

@@ -21,7 +21,8 @@ import (
 // A printer shows content: text goes to stdout, and the rest to files.
 type printer struct {
 	*app
-	dir string
+	dir   string
+	saved map[string]int // the last number that each kind of name got
 }
 
 func (p *printer) addFlags(cmd *cobra.Command) {
@@ -91,9 +92,13 @@ var unsafeInName = pattern(`[^A-Za-z0-9_]+`)
 func (p *printer) save(name, mediaType string, data []byte) error {
 	name = cmp.Or(strings.Trim(unsafeInName().ReplaceAllString(shorten(name, 64), "-"), "-"), "content")
 	err := os.MkdirAll(p.dir, 0o777)
-	for n := 1; err == nil || errors.Is(err, fs.ErrExist); n++ {
+	if p.saved == nil {
+		p.saved = map[string]int{}
+	}
+	for ext := extension(mediaType); err == nil || errors.Is(err, fs.ErrExist); {
+		p.saved[name+ext]++
 		var f *os.File
-		file := filepath.Join(p.dir, fmt.Sprintf("%s-%d%s", name, n, extension(mediaType)))
+		file := filepath.Join(p.dir, fmt.Sprintf("%s-%d%s", name, p.saved[name+ext], ext))
 		if f, err = os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666); err != nil {
 			continue
 		}

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/towpath-mcp/towpath/client"
+	"github.com/towpath-mcp/towpath/config"
 	"github.com/towpath-mcp/towpath/jsonrpc"
 	"github.com/towpath-mcp/towpath/mcp"
-	"github.com/towpath-mcp/towpath/transport"
 )
 
 // offered gathers a list. A server that lacks the method has an empty one.
@@ -46,7 +46,7 @@ func (a *app) resourcesCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "resources TARGET", Short: "List the resources and their templates",
 		ValidArgsFunction: a.complete(nil),
-		RunE: a.withTarget(0, 0, func(ctx context.Context, t transport.Transport, _ []string) error {
+		RunE: a.withTarget(0, 0, func(ctx context.Context, t config.Server, _ []string) error {
 			c, err := a.connect(ctx, t, nil)
 			if err != nil {
 				return err
@@ -73,7 +73,7 @@ func (a *app) promptsCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "prompts TARGET", Short: "List the prompts",
 		ValidArgsFunction: a.complete(nil),
-		RunE: a.withTarget(0, 0, func(ctx context.Context, t transport.Transport, _ []string) error {
+		RunE: a.withTarget(0, 0, func(ctx context.Context, t config.Server, _ []string) error {
 			c, err := a.connect(ctx, t, nil)
 			if err != nil {
 				return err

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/towpath-mcp/towpath/client"
+	"github.com/towpath-mcp/towpath/config"
 	"github.com/towpath-mcp/towpath/mcp"
-	"github.com/towpath-mcp/towpath/transport"
 )
 
 // A change is one line of listen's output.
@@ -25,7 +25,7 @@ func (a *app) listenCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "listen TARGET [URI...]", Short: "Print changes to the lists, and to the given resources",
 		ValidArgsFunction: a.complete(completeResource),
-		RunE: a.withTarget(0, many, func(ctx context.Context, t transport.Transport, uris []string) error {
+		RunE: a.withTarget(0, many, func(ctx context.Context, t config.Server, uris []string) error {
 			c, err := a.connect(ctx, t, nil)
 			if err != nil {
 				return err

@@ -14,9 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/towpath-mcp/towpath/client"
+	"github.com/towpath-mcp/towpath/config"
 	"github.com/towpath-mcp/towpath/mcp"
-	"github.com/towpath-mcp/towpath/stdio"
-	"github.com/towpath-mcp/towpath/streamablehttp"
 	"github.com/towpath-mcp/towpath/transport"
 )
 
@@ -71,7 +70,7 @@ func (a *app) probeCommand() *cobra.Command {
 		Use: "probe TARGET", Short: "Find what a server speaks, and what hosts will refuse",
 		Long:              "Find what a server speaks, what it checks, and which of its tools hosts will refuse. No tool is called.",
 		ValidArgsFunction: a.complete(nil),
-		RunE: a.withTarget(0, 0, func(ctx context.Context, t transport.Transport, _ []string) error {
+		RunE: a.withTarget(0, 0, func(ctx context.Context, t config.Server, _ []string) error {
 			p := &prober{a, report{Transports: []spoken{}, Checks: []check{}, Findings: []finding{}}}
 			err := p.run(ctx, t)
 			if ctx.Err() != nil || len(p.Transports) == 0 && p.Auth == "" { // what was cut short would mislead
@@ -86,13 +85,12 @@ func (a *app) probeCommand() *cobra.Command {
 	}
 }
 
-func (p *prober) run(ctx context.Context, t transport.Transport) error {
+func (p *prober) run(ctx context.Context, t config.Server) error {
 	if err := p.equip(t, false); err != nil {
 		return err
 	}
-	remote, isRemote := t.(*streamablehttp.Transport)
-	if isRemote {
-		p.probeAuth(ctx, remote.URL)
+	if t.HTTP != nil {
+		p.probeAuth(ctx, t.HTTP.URL)
 	}
 	c, err := client.Connect(ctx, t, p.options(mcp.Revision(p.revision)))
 	if err != nil {
@@ -101,10 +99,10 @@ func (p *prober) run(ctx context.Context, t transport.Transport) error {
 	p.Server = c.ServerInfo()
 	err = p.probeTools(ctx, c)
 	_ = c.Close() // before the next process starts, since some servers allow only one
-	if isRemote {
-		p.probeHTTP(ctx, *remote)
+	if t.HTTP != nil {
+		p.probeHTTP(ctx, *t.HTTP)
 	} else {
-		again := *t.(*stdio.Transport)
+		again := *t.Stdio
 		again.Stderr = nil // it has been shown once
 		p.probeRevisions(ctx, spoken{Transport: transport.KindStdio}, &again)
 	}

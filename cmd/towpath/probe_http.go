@@ -33,7 +33,7 @@ func (p *prober) probeHTTP(ctx context.Context, t streamablehttp.Transport) {
 		way := spoken{Transport: transport.KindSSE}
 		if sibling != "" {
 			t.URL = base.ResolveReference(&url.URL{Path: sibling, RawQuery: base.RawQuery}).String()
-			way.URL = p.describeTarget(&t)
+			way.URL = p.secrets.hideKnown(displayURL(t.URL))
 		}
 		if p.try(ctx, &t, "", nil) == nil && p.probeRevisions(ctx, way, &t) != nil {
 			p.probeGuards(ctx, t, "", " (sse)")

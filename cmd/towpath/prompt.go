@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/towpath-mcp/towpath/transport"
+	"github.com/towpath-mcp/towpath/config"
 )
 
 func (a *app) promptCommand() *cobra.Command {
@@ -14,7 +14,7 @@ func (a *app) promptCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "prompt TARGET PROMPT [key=value...]", Short: "Fill in a prompt",
 		ValidArgsFunction: a.complete(completePrompt),
-		RunE: a.withTarget(1, many, func(ctx context.Context, t transport.Transport, args []string) error {
+		RunE: a.withTarget(1, many, func(ctx context.Context, t config.Server, args []string) error {
 			arguments, err := pairs("argument", args[1:])
 			if err != nil {
 				return err

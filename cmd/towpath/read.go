@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/towpath-mcp/towpath/client"
-	"github.com/towpath-mcp/towpath/transport"
+	"github.com/towpath-mcp/towpath/config"
 )
 
 func (a *app) readCommand() *cobra.Command {
@@ -17,7 +17,7 @@ func (a *app) readCommand() *cobra.Command {
 		Long:              "Read a resource. Redirected to a file, or with --raw, it is written byte for byte.",
 		ValidArgsFunction: a.complete(completeResource),
 	}
-	cmd.RunE = a.withTarget(1, 1, func(ctx context.Context, t transport.Transport, args []string) error {
+	cmd.RunE = a.withTarget(1, 1, func(ctx context.Context, t config.Server, args []string) error {
 		c, err := a.connect(ctx, t, u)
 		if err != nil {
 			return err

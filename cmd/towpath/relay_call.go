@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"sync"
-	"time"
 
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/transport"
@@ -28,7 +27,7 @@ type relayedCall struct {
 	// These belong to the round that is running, or to the desk while it is parked.
 	started bool
 	asked   *question
-	expiry  *time.Timer
+	unpark  func() bool // false if it is too late
 
 	mu      sync.Mutex
 	forward func(transport.Notification) // nil while parked

@@ -128,7 +128,7 @@ func (d *questionDesk) handle(ctx context.Context, target transport.Handler, req
 		call.abandon()
 		return transport.Result{}, ctx.Err()
 	case call.asked != nil:
-		return d.park(call)
+		return d.park(ctx, req, call)
 	}
 	return call.result, call.err
 }
@@ -176,14 +176,14 @@ func (d *questionDesk) callFor(ctx context.Context, req *transport.Request) (*re
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	call := d.parked[state]
-	if call == nil || call.request.Method != req.Method || call.request.Name != req.Name || !call.expiry.Stop() {
+	if call == nil || call.request.Method != req.Method || call.request.Name != req.Name || !call.unpark() {
 		return nil, jsonrpc.Errorf(jsonrpc.CodeInvalidParams, "the requestState is unknown, used or expired")
 	}
 	delete(d.parked, state)
 	return call, nil
 }
 
-func (d *questionDesk) park(call *relayedCall) (transport.Result, error) {
+func (d *questionDesk) park(ctx context.Context, req *transport.Request, call *relayedCall) (transport.Result, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if len(d.parked) >= maxParked {
@@ -196,11 +196,20 @@ func (d *questionDesk) park(call *relayedCall) (transport.Result, error) {
 	})
 	res.Type = mcp.ResultInputRequired
 	d.parked[state] = call
-	call.expiry = time.AfterFunc(parkTimeout, func() {
+	// An old host's request spans all of its rounds, so its end means that no answer will come.
+	if req.Meta.Revision == mcp.Latest {
+		ctx = context.WithoutCancel(ctx)
+	}
+	ctx, cancel := context.WithTimeout(ctx, parkTimeout)
+	stop := context.AfterFunc(ctx, func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		delete(d.parked, state)
 		call.abandon()
 	})
+	call.unpark = func() bool {
+		defer cancel()
+		return stop()
+	}
 	return res, err
 }

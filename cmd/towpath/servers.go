@@ -46,7 +46,7 @@ func (a *app) serversCommand() *cobra.Command {
 					err = usagef("%s has entries that cannot be used", a.config)
 					list = append(list, serverStatus{Name: s.Name, Status: "broken", Detail: s.Err.Error()})
 				default:
-					list = append(list, serverStatus{Name: s.Name, Target: a.describeTarget(s.Transport), Status: "ok"})
+					list = append(list, serverStatus{Name: s.Name, Target: a.describeTarget(s), Status: "ok"})
 				}
 			}
 			if check {
@@ -70,17 +70,17 @@ func (a *app) checkServers(ctx context.Context, servers []config.Server, list []
 	defer cancel()
 	servers = slices.DeleteFunc(slices.Clone(servers), func(s config.Server) bool { return s.Err != nil })
 	for i, s := range servers {
-		servers[i].Err = a.equip(s.Transport, false)
+		servers[i].Err = a.equip(s, false)
 	}
-	for c := range config.Connect(ctx, servers, func(string) *client.Options { return a.clientOptions() }) {
-		s := &list[slices.IndexFunc(list, func(s serverStatus) bool { return s.Name == c.Name })]
-		if c.Err != nil {
-			s.Status, s.Detail = "failed", a.secrets.hideKnown(c.Err.Error())
+	for server, c := range config.Connect(ctx, servers, func(string) *client.Options { return a.clientOptions() }) {
+		s := &list[slices.IndexFunc(list, func(s serverStatus) bool { return s.Name == server.Name })]
+		if server.Err != nil {
+			s.Status, s.Detail = "failed", a.secrets.hideKnown(server.Err.Error())
 			err = &exitError{exitConnection, errors.New("not every server could be reached")}
 			continue
 		}
-		s.Status = fmt.Sprintf("connected (%s)", c.Client.Revision())
-		a.atExit(func() { _ = c.Client.Close() }) // it has had no work
+		s.Status = fmt.Sprintf("connected (%s)", c.Revision())
+		a.atExit(func() { _ = c.Close() }) // it has had no work
 	}
 	return err
 }

@@ -11,8 +11,7 @@ import (
 
 	"github.com/towpath-mcp/towpath/auth"
 	"github.com/towpath-mcp/towpath/client"
-	"github.com/towpath-mcp/towpath/streamablehttp"
-	"github.com/towpath-mcp/towpath/transport"
+	"github.com/towpath-mcp/towpath/config"
 )
 
 // authorizer returns what answers a server's challenges, with the stored tokens.
@@ -74,8 +73,8 @@ func (a *app) loginCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "login TARGET", Short: "Sign in to a server, and store the tokens",
 		ValidArgsFunction: a.complete(nil),
-		RunE: a.withTarget(0, 0, func(ctx context.Context, t transport.Transport, _ []string) error {
-			if _, ok := t.(*streamablehttp.Transport); !ok {
+		RunE: a.withTarget(0, 0, func(ctx context.Context, t config.Server, _ []string) error {
+			if t.HTTP == nil {
 				return errNotRemote
 			}
 			if len(a.scopes) > 0 { // a stored token would be taken as it is
@@ -110,12 +109,11 @@ func (a *app) logoutCommand() *cobra.Command {
 	}
 }
 
-func (a *app) signOut(ctx context.Context, t transport.Transport, _ []string) error {
-	remote, ok := t.(*streamablehttp.Transport)
-	if !ok {
+func (a *app) signOut(ctx context.Context, t config.Server, _ []string) error {
+	if t.HTTP == nil {
 		return errNotRemote
 	}
-	signedIn, err := a.authorizer(remote.URL, false)
+	signedIn, err := a.authorizer(t.HTTP.URL, false)
 	if err != nil {
 		return err
 	}

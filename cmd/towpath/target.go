@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"strings"
 
@@ -12,7 +11,6 @@ import (
 	"github.com/towpath-mcp/towpath/config"
 	"github.com/towpath-mcp/towpath/stdio"
 	"github.com/towpath-mcp/towpath/streamablehttp"
-	"github.com/towpath-mcp/towpath/transport"
 )
 
 // many stands for any number of arguments.
@@ -20,7 +18,7 @@ const many = -1
 
 // withTarget makes the RunE of a command that takes a TARGET, and then from
 // least to most arguments.
-func (a *app) withTarget(least, most int, run func(ctx context.Context, t transport.Transport, args []string) error) func(*cobra.Command, []string) error {
+func (a *app) withTarget(least, most int, run func(ctx context.Context, t config.Server, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) (err error) {
 		var target []string
 		dash := cmd.ArgsLenAtDash()
@@ -32,9 +30,9 @@ func (a *app) withTarget(least, most int, run func(ctx context.Context, t transp
 		if len(target) == 0 || len(args) < least || most != many && len(args) > most {
 			return usagef("usage: towpath %s\nTARGET is a URL, a name from --config FILE, or instead a command after --", cmd.Use)
 		}
-		var t transport.Transport
+		var t config.Server
 		if dash >= 0 {
-			t = &stdio.Transport{Command: target[0], Args: target[1:]}
+			t.Stdio = &stdio.Transport{Command: target[0], Args: target[1:]}
 		} else if t, err = a.named(cmd.Context(), target[0]); err != nil {
 			return err
 		}
@@ -45,26 +43,27 @@ func (a *app) withTarget(least, most int, run func(ctx context.Context, t transp
 	}
 }
 
-// named returns the transport for a URL, or for a name in the config file.
-func (a *app) named(ctx context.Context, name string) (transport.Transport, error) {
+// named returns the target for a URL, or for a name in the config file.
+func (a *app) named(ctx context.Context, name string) (none config.Server, _ error) {
 	if scheme, _, _ := strings.Cut(strings.ToLower(name), "://"); strings.Contains(name, "://") && (scheme == "http" || scheme == "https") {
-		return &streamablehttp.Transport{URL: name, Header: http.Header{}}, nil
+		return config.Server{HTTP: &streamablehttp.Transport{URL: name, Header: http.Header{}}}, nil
 	}
 	if a.config == "" {
-		return nil, usagef("%q is not an http:// or https:// URL; a name needs --config FILE, and a command goes after --", a.secrets.hide(name))
+		name, _, _ = strings.Cut(name, "?") // a query may hold a key
+		return none, usagef("%q is not an http:// or https:// URL; a name needs --config FILE, and a command goes after --", name)
 	}
 	servers, err := a.loadConfig(ctx, name)
 	if err != nil {
-		return nil, err
+		return none, err
 	}
 	var names []string
 	for _, s := range servers {
 		if s.Name == name {
-			return s.Transport, s.Err
+			return s, s.Err
 		}
 		names = append(names, s.Name)
 	}
-	return nil, usagef("%s has no server %q; it has: %s", a.config, name, join(names))
+	return none, usagef("%s has no server %q; it has: %s", a.config, name, join(names))
 }
 
 // loadConfig reads the config file. It asks only for the inputs of the wanted server.
@@ -110,9 +109,8 @@ func pairs(what string, args []string) (map[string]string, error) {
 }
 
 // addHeaders puts those of --header in place of the config file's.
-func (a *app) addHeaders(t transport.Transport) error {
-	remote, ok := t.(*streamablehttp.Transport)
-	if !ok && len(a.headers) > 0 {
+func (a *app) addHeaders(t config.Server) error {
+	if t.HTTP == nil && len(a.headers) > 0 {
 		return usagef("--header needs a target that is a URL")
 	}
 	given := http.Header{}
@@ -124,19 +122,15 @@ func (a *app) addHeaders(t transport.Transport) error {
 		given.Add(strings.TrimSpace(name), strings.TrimSpace(value))
 	}
 	for name, values := range given {
-		remote.Header[name] = values
+		t.HTTP.Header[name] = values
 	}
 	return nil
 }
 
-// describeTarget says where a transport leads, without its secrets.
-func (a *app) describeTarget(t transport.Transport) string {
-	a.learnSecrets(t)
-	switch t := t.(type) {
-	case *stdio.Transport:
-		return a.secrets.hide(strings.Join(append([]string{t.Command}, t.Args...), " "))
-	case *streamablehttp.Transport:
-		return a.secrets.hideKnown(displayURL(t.URL))
+// describeTarget says where a target is, without its secrets.
+func (a *app) describeTarget(t config.Server) string {
+	if a.learnSecrets(t); t.HTTP != nil {
+		return a.secrets.hideKnown(displayURL(t.HTTP.URL))
 	}
-	return fmt.Sprintf("%T", t)
+	return a.secrets.hide(strings.Join(append([]string{t.Stdio.Command}, t.Stdio.Args...), " "))
 }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/towpath-mcp/towpath/config"
 	"github.com/towpath-mcp/towpath/mcp"
-	"github.com/towpath-mcp/towpath/transport"
 )
 
 // deepestField is how far into nested objects a tool's arguments are shown.
@@ -19,7 +19,7 @@ func (a *app) toolsCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "tools TARGET [TOOL]", Short: "List the tools, or show one with its arguments",
 		ValidArgsFunction: a.complete(completeTool),
-		RunE: a.withTarget(0, 1, func(ctx context.Context, t transport.Transport, args []string) error {
+		RunE: a.withTarget(0, 1, func(ctx context.Context, t config.Server, args []string) error {
 			c, err := a.connect(ctx, t, nil)
 			if err != nil {
 				return err
