@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"net/http"
 	"sync"
 	"testing"
 
@@ -34,20 +33,19 @@ type Options struct {
 func Connect(t testing.TB, h transport.Handler, opts *Options) *client.Client {
 	t.Helper()
 	o := cmp.Or(opts, new(Options))
+	ctx := transport.ContextWithPrincipal(context.Background(), o.Principal)
 	var way transport.Transport
 	switch isLatest := cmp.Or(o.Client.Revision, mcp.Latest) == mcp.Latest; {
 	case o.Transport == transport.KindInProcess, o.Transport == "" && isLatest:
 		way = &transport.InProcess{Handler: h, Principal: o.Principal}
 	case o.Transport == transport.KindStdio, o.Transport == "":
 		ours, theirs := net.Pipe()
-		serve(t, theirs, func(ctx context.Context) error {
-			return stdio.ServeStream(transport.ContextWithPrincipal(ctx, o.Principal), theirs, theirs, h, nil)
-		})
+		serve(ctx, t, theirs, func(ctx context.Context) error { return stdio.ServeStream(ctx, theirs, theirs, h, nil) })
 		way = &stdio.StreamTransport{Reader: ours, Writer: ours}
 	case o.Transport == transport.KindStreamableHTTP:
-		way = &streamablehttp.Transport{URL: ServeHTTP(t, h, signedIn(o.Principal)) + "/mcp", SSE: streamablehttp.SSENever}
+		way = &streamablehttp.Transport{URL: serveHTTP(ctx, t, h, nil) + "/mcp", SSE: streamablehttp.SSENever}
 	case o.Transport == transport.KindSSE:
-		way = &streamablehttp.Transport{URL: ServeHTTP(t, h, signedIn(o.Principal)) + "/events", SSE: streamablehttp.SSEOnly}
+		way = &streamablehttp.Transport{URL: serveHTTP(ctx, t, h, &streamablehttp.Options{SSE: true}) + "/events", SSE: streamablehttp.SSEOnly}
 	default:
 		t.Fatalf("mcptest: unknown transport %q", o.Transport)
 	}
@@ -62,17 +60,14 @@ func Connect(t testing.TB, h transport.Handler, opts *Options) *client.Client {
 // Each runs test as a subtest for each revision on each transport that has it.
 // test passes the options on to [Connect], and may add to them first.
 func Each(t *testing.T, test func(t *testing.T, opts *Options)) {
-	run := func(revision mcp.Revision, kind transport.Kind) {
-		t.Run(string(revision)+"/"+string(kind), func(t *testing.T) {
-			test(t, &Options{Client: client.Options{Revision: revision}, Transport: kind})
-		})
-	}
 	for _, revision := range mcp.Revisions() {
-		run(revision, transport.KindStdio)
+		kinds := []transport.Kind{transport.KindStdio, transport.KindStreamableHTTP}
 		if revision == mcp.Revision20241105 {
-			run(revision, transport.KindSSE)
-		} else {
-			run(revision, transport.KindStreamableHTTP)
+			kinds[1] = transport.KindSSE
+		}
+		for _, kind := range kinds {
+			opts := &Options{Client: client.Options{Revision: revision}, Transport: kind}
+			t.Run(string(revision)+"/"+string(kind), func(t *testing.T) { test(t, opts) })
 		}
 	}
 }
@@ -80,18 +75,21 @@ func Each(t *testing.T, test func(t *testing.T, opts *Options)) {
 // ServeHTTP runs [streamablehttp.Serve] on a free loopback port, and returns a
 // URL such as http://127.0.0.1:4321, to which "/mcp" is added. opts may be nil.
 func ServeHTTP(t testing.TB, h transport.Handler, opts *streamablehttp.Options) string {
-	t.Helper()
+	return serveHTTP(context.Background(), t, h, opts)
+}
+
+func serveHTTP(ctx context.Context, t testing.TB, h transport.Handler, opts *streamablehttp.Options) string {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatalf("mcptest: %v", err)
 	}
-	serve(t, l, func(ctx context.Context) error { return streamablehttp.Serve(ctx, l, h, opts) })
+	serve(ctx, t, l, func(ctx context.Context) error { return streamablehttp.Serve(ctx, l, h, opts) })
 	return "http://" + l.Addr().String()
 }
 
 // serve runs a server until the clients that are connected after it have closed.
-func serve(t testing.TB, end io.Closer, run func(context.Context) error) {
-	ctx, cancel := context.WithCancel(context.Background())
+func serve(ctx context.Context, t testing.TB, end io.Closer, run func(context.Context) error) {
+	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	running.Go(func() {
 		defer end.Close()
@@ -101,12 +99,4 @@ func serve(t testing.TB, end io.Closer, run func(context.Context) error) {
 	})
 	t.Cleanup(running.Wait)
 	t.Cleanup(cancel)
-}
-
-func signedIn(p *transport.Principal) *streamablehttp.Options {
-	return &streamablehttp.Options{SSE: true, Auth: func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			next.ServeHTTP(w, r.WithContext(transport.ContextWithPrincipal(r.Context(), p)))
-		})
-	}}
 }

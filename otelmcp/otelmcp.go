@@ -97,11 +97,11 @@ func (h *handler) Handle(ctx context.Context, req *transport.Request, n transpor
 	}
 	defer func() {
 		failure, code := describeFailure(span, req, &res, err)
-		// Each URI would be a new series, and so would each name that a caller makes up.
+		// Each URI would be a new series, and so would each made-up name, which is refused with a code.
 		switch {
 		case code == jsonrpc.CodeMethodNotFound, c == nil && req.ID.IsZero():
 			method, target = semconv.McpMethodNameKey.String("_OTHER"), nil
-		case code == jsonrpc.CodeInvalidParams, req.Method == mcp.MethodReadResource:
+		case code != 0 && code != jsonrpc.CodeInternalError, req.Method == mcp.MethodReadResource:
 			target = nil
 		}
 		histogram.Record(ctx, time.Since(started).Seconds(), metric.WithAttributes(append(slices.Concat(common, target, failure), method)...))
@@ -146,7 +146,7 @@ func describeHop(req *transport.Request, c *client.Client) []attribute.KeyValue 
 	case c != nil && req.Method == mcp.MethodDiscover: // which may be what settles the revision
 		return nil
 	case c != nil:
-		return []attribute.KeyValue{semconv.McpProtocolVersion(string(c.Revision()))}
+		revision = semconv.McpProtocolVersion(string(c.Revision()))
 	case req.Transport == transport.KindStdio:
 		return []attribute.KeyValue{revision, semconv.NetworkTransportPipe}
 	case req.Header != nil:
@@ -170,25 +170,22 @@ func describeTarget(req *transport.Request) (string, []attribute.KeyValue) {
 
 // describeFailure marks the span if the request failed, and returns how and with which code.
 func describeFailure(span trace.Span, req *transport.Request, res *transport.Result, err error) (failure []attribute.KeyValue, code int) {
+	kind, message := "_OTHER", fmt.Sprint(err)
 	switch wire, coded := errors.AsType[*jsonrpc.Error](err); {
 	case coded:
-		code = wire.Code
-		failure = append(failure, semconv.ErrorTypeKey.String(strconv.Itoa(code)), semconv.RPCResponseStatusCode(strconv.Itoa(code)))
-		span.SetStatus(codes.Error, clip(wire.Message))
+		code, kind, message = wire.Code, strconv.Itoa(wire.Code), wire.Message
+		failure = append(failure, semconv.RPCResponseStatusCode(kind))
 	case err == nil && req.Method == mcp.MethodCallTool && isToolError(res):
-		failure = append(failure, semconv.ErrorTypeKey.String("tool_error"))
-		span.SetStatus(codes.Error, "") // the text is a result
+		kind, message = "tool_error", "" // the text is a result
 	case err == nil, req.Method == mcp.MethodListen && (errors.Is(err, context.Canceled) || errors.Is(err, transport.ErrClosed)):
-	default:
-		kind := "_OTHER"
-		if errors.Is(err, context.DeadlineExceeded) {
-			kind = "timeout"
-		} else if errors.Is(err, context.Canceled) {
-			kind = "cancelled"
-		}
-		failure = append(failure, semconv.ErrorTypeKey.String(kind))
-		span.SetStatus(codes.Error, clip(err.Error()))
+		return nil, 0
+	case errors.Is(err, context.DeadlineExceeded):
+		kind = "timeout"
+	case errors.Is(err, context.Canceled):
+		kind = "cancelled"
 	}
+	failure = append(failure, semconv.ErrorTypeKey.String(kind))
+	span.SetStatus(codes.Error, clip(message))
 	span.SetAttributes(failure...)
 	return failure, code
 }

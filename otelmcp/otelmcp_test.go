@@ -218,6 +218,20 @@ func TestMadeUpNamesAddNoSeries(t *testing.T) {
 	}
 }
 
+func TestNamesThatMiddlewareRefusesAddNoSeries(t *testing.T) {
+	r := newRig(otelmcp.Options{})
+	c := mcptest.Connect(t, r, nil)
+	r.Use(func(transport.Handler) transport.Handler {
+		return transport.HandlerFunc(func(context.Context, *transport.Request, transport.Notifier) (transport.Result, error) {
+			return transport.Result{}, jsonrpc.Errorf(429, "too many calls")
+		})
+	})
+	for i := range 50 {
+		_, _ = c.CallTool(t.Context(), fmt.Sprint("x", i), nil)
+	}
+	assert.Len(t, r.series(t, "mcp.server.operation.duration"), 1)
+}
+
 func TestFailuresWithNoCode(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(otelmcp.Options{})
