@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/towpath-mcp/towpath/internal/dial"
-	"github.com/towpath-mcp/towpath/legacy"
+	"github.com/towpath-mcp/towpath/internal/dialold"
 	"github.com/towpath-mcp/towpath/transport"
 )
 
@@ -52,12 +52,12 @@ func (t *Transport) HasFixedCredentials() bool { return true }
 func (t *Transport) Connect(ctx context.Context, self transport.Peer) (transport.Conn, error) {
 	settings := *t
 	format := &dial.Format{MaxBytes: t.MaxMessageBytes, MaxDepth: t.MaxDepth, Trace: t.Trace}
-	return legacy.StreamDialer{
+	return dialold.StreamDialer{
 		ProbeTimeout: t.ProbeTimeout,
 		Open: func(context.Context) (*dial.Mux, error) {
 			child, err := startProcess(&settings)
 			if err != nil {
-				return nil, dial.NotSent(err)
+				return nil, err
 			}
 			return openWire(self, child, child.stdin, child.stop, format), nil
 		},
@@ -91,7 +91,7 @@ func (t *StreamTransport) Connect(ctx context.Context, self transport.Peer) (tra
 		return nil, errors.New("a StreamTransport needs either Dial, or Reader and Writer")
 	}
 	format := &dial.Format{MaxBytes: t.MaxMessageBytes, MaxDepth: t.MaxDepth, Trace: t.Trace}
-	return legacy.StreamDialer{
+	return dialold.StreamDialer{
 		ProbeTimeout: t.ProbeTimeout,
 		Once:         open == nil,
 		Open: func(ctx context.Context) (*dial.Mux, error) {
@@ -100,7 +100,7 @@ func (t *StreamTransport) Connect(ctx context.Context, self transport.Peer) (tra
 			}
 			stream, err := open(ctx)
 			if err != nil {
-				return nil, dial.NotSent(err)
+				return nil, err
 			}
 			return openWire(self, stream, stream, func(bool) { closeEnd(stream) }, format), nil
 		},

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"sync"
 
 	"github.com/towpath-mcp/towpath/internal/dial"
@@ -29,39 +30,26 @@ type clientWire struct {
 // openWire starts to read r. stop must make reads and writes fail.
 func openWire(self transport.Peer, r io.Reader, w io.Writer, stop func(graceful bool), format *dial.Format) *dial.Mux {
 	c := &clientWire{format: format, stop: stop, done: make(chan struct{})}
-	c.mux = dial.NewMux(self, c, format)
+	c.mux = dial.NewMux(self, c)
 	c.out = outbox.New(w, 0, func(err error) {
 		// The reader will know more, such as an exit code, and may have responses left.
 		dial.Within(c.done, dial.Patience)
 		c.mux.Fail(fmt.Errorf("writing to the server: %w", err))
 		c.end(false)
 	})
-	go c.read(lines.NewReader(r, format.Limit()))
-	return c.mux
-}
-
-func (c *clientWire) read(src *lines.Reader) {
-	for {
-		line, err := src.Next()
-		if err == nil {
-			c.mux.Deliver(line)
-			continue
-		}
-		if long, ok := errors.AsType[*lines.TooLongError](err); ok {
-			c.mux.Skip(long)
-			continue
-		}
+	go func() {
+		err := c.mux.Read(format, lines.NewReader(r, format.Limit()).Next)
 		if errors.Is(err, io.EOF) {
 			err = errOutputClosed
 		}
 		c.mux.Fail(err)
 		close(c.done)
 		c.end(false)
-		return
-	}
+	}()
+	return c.mux
 }
 
-func (c *clientWire) Send(ctx context.Context, m jsonrpc.Message) error {
+func (c *clientWire) Send(ctx context.Context, m jsonrpc.Message, _ http.Header) error {
 	err := c.out.Send(ctx, func(dst []byte) []byte { return append(c.format.Append(dst, &m), '\n') })
 	if err == nil {
 		return nil
@@ -69,7 +57,7 @@ func (c *clientWire) Send(ctx context.Context, m jsonrpc.Message) error {
 	select { // for the link to end, and to tell why
 	case <-ctx.Done():
 		return dial.NotSent(ctx.Err())
-	case <-c.mux.Context().Done():
+	case <-c.mux.Context.Done():
 		return dial.NotSent(c.mux.Err())
 	}
 }

@@ -42,15 +42,15 @@ func (e *ExitError) Error() string {
 // would close them with responses unread, or wait for whoever inherited them.
 type process struct {
 	stdin, stdout, stderr *os.File
-	tree                  *processTree
+	tree                  processTree
+	ending                sync.Once
 	stopTimeout           time.Duration
 	tail                  stderrTail
 
 	exited   chan struct{} // closed when state and exitedAt are set
 	state    *os.ProcessState
 	exitedAt time.Time
-	drained  chan struct{} // closed when stderr has ended
-	gone     chan struct{} // closed when the whole tree has been killed
+	drained  <-chan struct{} // closed when stderr has ended
 }
 
 func startProcess(t *Transport) (*process, error) {
@@ -58,10 +58,7 @@ func startProcess(t *Transport) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &process{
-		stopTimeout: cmp.Or(t.StopTimeout, defaultStopTimeout), tail: stderrTail{also: t.Stderr},
-		exited: make(chan struct{}), drained: make(chan struct{}), gone: make(chan struct{}),
-	}
+	p := &process{stopTimeout: cmp.Or(t.StopTimeout, defaultStopTimeout), tail: stderrTail{also: t.Stderr}, exited: make(chan struct{})}
 	var stdin, stdout, stderr *os.File
 	var errs [3]error
 	stdin, p.stdin, errs[0] = os.Pipe()
@@ -76,10 +73,7 @@ func startProcess(t *Transport) (*process, error) {
 		closeFiles(p.stdin, p.stdout, p.stderr)
 		return nil, fmt.Errorf("starting the server: %w", err)
 	}
-	go func() {
-		defer close(p.drained)
-		_, _ = io.Copy(&p.tail, p.stderr) // any error is its end
-	}()
+	p.drained = dial.Begin(func() { _, _ = io.Copy(&p.tail, p.stderr) }) // any error is its end
 	go p.wait(cmd)
 	return p, nil
 }
@@ -92,15 +86,22 @@ func closeFiles(files ...*os.File) {
 
 // wait waits for the child, and then ends what it has left behind.
 func (p *process) wait(cmd *exec.Cmd) {
-	defer close(p.gone)
 	_ = cmd.Wait() // the state says it all
 	p.state, p.exitedAt = cmd.ProcessState, time.Now()
 	close(p.exited)
 	p.hurryReads()
-	p.tree.terminate()
-	dial.Within(p.drained, p.stopTimeout) // the descendants share stderr, so it ends with the last of them
-	p.tree.kill()
-	p.tree.release()
+	p.endTree(p.stopTimeout)
+}
+
+// endTree asks the tree to end, and kills what is left of it after limit.
+func (p *process) endTree(limit time.Duration) {
+	p.ending.Do(func() {
+		p.tree.terminate()
+		deadline := time.Now().Add(limit)
+		dial.Within(p.exited, limit)
+		dial.Within(p.drained, time.Until(deadline)) // the descendants share stderr, so it ends with the last of them
+		p.tree.kill()
+	})
 }
 
 // hurryReads keeps a descendant that holds stdout from hiding the child's exit.
@@ -128,16 +129,13 @@ func (p *process) Read(buf []byte) (int, error) {
 // stop closes the child's input, then asks the tree to end, then kills it.
 func (p *process) stop(graceful bool) {
 	p.stdin.Close()
-	first, second := p.stopTimeout, p.stopTimeout
-	if !graceful {
-		first, second = 0, min(second, pipeGrace)
+	limit := min(p.stopTimeout, pipeGrace)
+	if graceful {
+		limit = p.stopTimeout
+		dial.Within(p.exited, limit)
 	}
-	if !dial.Within(p.exited, first) {
-		if p.tree.terminate(); !dial.Within(p.gone, second) {
-			p.tree.kill()
-		}
-	}
-	dial.Within(p.gone, p.stopTimeout+dial.Patience) // a child that runs as another user cannot be killed
+	p.endTree(limit)
+	dial.Within(p.exited, dial.Patience) // a child that runs as another user cannot be killed
 	closeFiles(p.stdout, p.stderr)
 	dial.Within(p.drained, dial.Patience)
 }

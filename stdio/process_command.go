@@ -3,7 +3,6 @@ package stdio
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -30,17 +29,20 @@ func (t *Transport) command() (*exec.Cmd, error) {
 	}
 	cmd := exec.Command(path, t.Args...)
 	cmd.Dir = t.Dir
-	env := map[string]string{} // entries by name
-	for i, entries := range [][]string{cmd.Environ(), t.Env} {
-		for _, entry := range entries {
-			if name, _ := cutEnv(entry); !strings.Contains(entry, "=") {
-				delete(env, name)
-			} else if inherited := i == 0; !inherited || !t.CleanEnv || slices.Contains(basicEnv, name) {
-				env[name] = entry
-			}
+	cmd.Env = slices.DeleteFunc(cmd.Environ(), func(entry string) bool {
+		name, _ := cutEnv(entry)
+		return t.CleanEnv && !slices.Contains(basicEnv, name)
+	})
+	for _, change := range t.Env {
+		changed, _ := cutEnv(change)
+		cmd.Env = slices.DeleteFunc(cmd.Env, func(entry string) bool {
+			name, _ := cutEnv(entry)
+			return name == changed
+		})
+		if strings.Contains(change, "=") {
+			cmd.Env = append(cmd.Env, change)
 		}
 	}
-	cmd.Env = slices.AppendSeq([]string{}, maps.Values(env)) // nil would inherit everything
 	return cmd, nil
 }
 

@@ -4,32 +4,21 @@ package stdio
 
 import (
 	"os/exec"
-	"sync/atomic"
 	"syscall"
 )
 
-// A processTree is a process group.
-type processTree struct {
-	id       int
-	released atomic.Bool // the id may be another's by now
-}
+// A processTree is a process group. It may be empty, so a signal may fail.
+type processTree int
 
-func startTree(cmd *exec.Cmd) (*processTree, error) {
+func startTree(cmd *exec.Cmd) (processTree, error) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if err := cmd.Start(); err != nil {
-		return nil, err
+		return 0, err
 	}
-	return &processTree{id: cmd.Process.Pid}, nil
+	return processTree(cmd.Process.Pid), nil
 }
 
-func (t *processTree) terminate() { t.signal(syscall.SIGTERM) }
+func (t processTree) terminate() { _ = syscall.Kill(-int(t), syscall.SIGTERM) }
 
-func (t *processTree) kill() { t.signal(syscall.SIGKILL) }
-
-func (t *processTree) release() { t.released.Store(true) }
-
-func (t *processTree) signal(s syscall.Signal) {
-	if !t.released.Load() {
-		_ = syscall.Kill(-t.id, s) // the group may be empty
-	}
-}
+// kill is the last use of t.
+func (t processTree) kill() { _ = syscall.Kill(-int(t), syscall.SIGKILL) }

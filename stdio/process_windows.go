@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os/exec"
 	"path/filepath"
-	"sync"
 	"syscall"
 	"unsafe"
 
@@ -13,99 +12,59 @@ import (
 	"github.com/towpath-mcp/towpath/internal/batchfile"
 )
 
-// A processTree is a Job Object. Windows also ends it if this process dies.
-type processTree struct {
-	mu  sync.Mutex
-	job windows.Handle // 0 once released
-}
+var (
+	// killOnClose is global because x/sys takes its address as a number, which a moving stack would spoil.
+	killOnClose = windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION{
+		BasicLimitInformation: windows.JOBOBJECT_BASIC_LIMIT_INFORMATION{LimitFlags: windows.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE},
+	}
+	// ResumeThread would need the first thread's handle, which os/exec does not keep.
+	resumeProcess = windows.NewLazySystemDLL("ntdll.dll").NewProc("NtResumeProcess")
+)
 
-func startTree(cmd *exec.Cmd) (*processTree, error) {
+// A processTree is a Job Object. Windows also ends it if this process dies.
+type processTree windows.Handle
+
+func startTree(cmd *exec.Cmd) (processTree, error) {
 	// Suspended, so that it starts nothing before it is in the job.
 	cmd.SysProcAttr = &syscall.SysProcAttr{CreationFlags: windows.CREATE_SUSPENDED | windows.CREATE_NO_WINDOW}
 	if batchfile.Is(cmd.Path) {
-		line, err := batchfile.CommandLine(cmd.Path, cmd.Args[1:])
-		if err != nil {
-			return nil, err
-		}
+		line, lineErr := batchfile.CommandLine(cmd.Path, cmd.Args[1:])
 		system, err := windows.GetSystemDirectory()
-		if err != nil {
-			return nil, err
+		if err = errors.Join(lineErr, err); err != nil {
+			return 0, err
 		}
 		cmd.Path, cmd.SysProcAttr.CmdLine = filepath.Join(system, "cmd.exe"), line
 	}
 	job, err := windows.CreateJobObject(nil, nil)
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
-	t := &processTree{job: job}
 	if err = cmd.Start(); err == nil {
-		if err = t.adopt(uint32(cmd.Process.Pid)); err == nil {
-			return t, nil
+		noHandle := cmd.Process.WithHandle(func(child uintptr) { err = adopt(job, child) })
+		if err = errors.Join(noHandle, err); err == nil {
+			return processTree(job), nil
 		}
 		err = errors.Join(err, cmd.Process.Kill(), cmd.Process.Release())
 	}
-	t.release()
-	return nil, err
+	processTree(job).kill()
+	return 0, err
 }
 
 // adopt puts a suspended process in the job, and lets it run.
-func (t *processTree) adopt(pid uint32) error {
-	var limits windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION
-	limits.BasicLimitInformation.LimitFlags = windows.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
-	_, err := windows.SetInformationJobObject(t.job, windows.JobObjectExtendedLimitInformation,
-		uintptr(unsafe.Pointer(&limits)), uint32(unsafe.Sizeof(limits)))
-	if err != nil {
+func adopt(job windows.Handle, child uintptr) error {
+	_, err := windows.SetInformationJobObject(job, windows.JobObjectExtendedLimitInformation,
+		uintptr(unsafe.Pointer(&killOnClose)), uint32(unsafe.Sizeof(killOnClose)))
+	if err = errors.Join(err, windows.AssignProcessToJobObject(job, windows.Handle(child))); err != nil {
 		return err
 	}
-	child, err := windows.OpenProcess(windows.PROCESS_SET_QUOTA|windows.PROCESS_TERMINATE, false, pid)
-	if err != nil {
-		return err
+	if status, _, _ := resumeProcess.Call(child); uint32(status) != 0 {
+		return windows.NTStatus(status)
 	}
-	defer windows.Close(child)
-	if err := windows.AssignProcessToJobObject(t.job, child); err != nil {
-		return err
-	}
-	return resumeProcess(pid)
+	return nil
 }
 
-// resumeProcess has to look for the first thread, whose handle os/exec does not keep.
-func resumeProcess(pid uint32) error {
-	threads, err := windows.CreateToolhelp32Snapshot(windows.TH32CS_SNAPTHREAD, 0)
-	if err != nil {
-		return err
-	}
-	defer windows.Close(threads)
-	entry := windows.ThreadEntry32{Size: uint32(unsafe.Sizeof(windows.ThreadEntry32{}))}
-	err = windows.Thread32First(threads, &entry)
-	for err == nil && entry.OwnerProcessID != pid {
-		err = windows.Thread32Next(threads, &entry)
-	}
-	if err != nil {
-		return err
-	}
-	thread, err := windows.OpenThread(windows.THREAD_SUSPEND_RESUME, false, entry.ThreadID)
-	if err != nil {
-		return err
-	}
-	defer windows.Close(thread)
-	_, err = windows.ResumeThread(thread)
-	return err
-}
+// terminate is not gentle, since Windows cannot be with a program that has no window.
+func (t processTree) terminate() { _ = windows.TerminateJobObject(windows.Handle(t), 1) } // kill ends it too
 
-// terminate is kill, since Windows has no gentler way to end a program without a window.
-func (t *processTree) terminate() { t.kill() }
-
-func (t *processTree) kill() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.job != 0 {
-		_ = windows.TerminateJobObject(t.job, 1) // release ends it too
-	}
-}
-
-func (t *processTree) release() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	_ = windows.CloseHandle(t.job) // the handle is valid
-	t.job = 0
-}
+// kill is the last use of t.
+func (t processTree) kill() { _ = windows.CloseHandle(windows.Handle(t)) } // the handle is valid

@@ -9,9 +9,10 @@ import (
 
 	"github.com/towpath-mcp/towpath/internal/dial"
 	"github.com/towpath-mcp/towpath/internal/dialhttp"
+	"github.com/towpath-mcp/towpath/internal/dialold"
 	"github.com/towpath-mcp/towpath/internal/mirror"
+	"github.com/towpath-mcp/towpath/internal/sse"
 	"github.com/towpath-mcp/towpath/jsonrpc"
-	"github.com/towpath-mcp/towpath/legacy"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/transport"
 )
@@ -74,29 +75,25 @@ func (t *Transport) Connect(ctx context.Context, self transport.Peer) (transport
 
 func (t *Transport) negotiate(ctx context.Context, e *dialhttp.Endpoint, self transport.Peer) (transport.Conn, error) {
 	if t.SSE == SSEOnly {
-		return legacy.DialSSE(ctx, e, self)
+		return dialold.SSE(ctx, e, self)
 	}
 	offer := self.Revision
 	if offer == "" || offer == mcp.Latest {
-		modern := &clientConn{endpoint: e}
-		discovered, err := dial.Probe(ctx, modern, self, dialhttp.IsAnswer)
-		if err == nil {
-			return dial.Probed(modern, discovered), nil
-		}
+		conn, err := dial.Probe(ctx, &clientConn{endpoint: e}, self, dialhttp.IsAnswer)
 		old, ok := errors.AsType[*dial.OldServerError](err)
 		if !ok {
-			return nil, err
+			return conn, err
 		}
 		offer = old.Offer
 	}
-	conn, err := legacy.DialHTTP(ctx, e, self, offer)
+	conn, err := dialold.HTTP(ctx, e, self, offer)
 	if !takesNoPost(err) {
 		return conn, err
 	}
 	if t.SSE == SSENever {
 		return nil, fmt.Errorf("%w; HTTP+SSE was not tried (the SSE option)", err)
 	}
-	conn, sseErr := legacy.DialSSE(ctx, e, self)
+	conn, sseErr := dialold.SSE(ctx, e, self)
 	if sseErr != nil {
 		return nil, fmt.Errorf("as HTTP+SSE: %w; as Streamable HTTP: %w", sseErr, err)
 	}
@@ -128,16 +125,13 @@ func (c *clientConn) Handle(ctx context.Context, req *transport.Request, n trans
 	}
 	m := req.Message(id)
 	x := c.endpoint.Post(ctx, &m, req.SendHeader)
-	mirror.SetStandard(x.Request.Header, req)
-	if id.IsZero() {
-		return res, x.Send((*dialhttp.Exchange).Do)
-	}
 	defer x.Close()
-	if err := x.Do(); err != nil {
+	mirror.SetStandard(x.Request.Header, req)
+	if err := x.Do(); err != nil || id.IsZero() {
 		return res, err
 	}
 	relay := dial.Relay{To: n, Listen: req.Method == mcp.MethodListen}
-	return dial.Outcome(x.Await(id, nil, func(m jsonrpc.Message) error {
+	return dial.Outcome(x.Await(id, new(sse.Cursor), func(m jsonrpc.Message) error {
 		note, about := transport.ParseNotification(&m)
 		switch {
 		case m.Method == mcp.MethodCancelled: // the end of the stream says as much
@@ -149,6 +143,9 @@ func (c *clientConn) Handle(ctx context.Context, req *transport.Request, n trans
 		return nil
 	}))
 }
+
+// Err is nil, since no request depends on another.
+func (c *clientConn) Err() error { return nil }
 
 func (c *clientConn) Close() error {
 	c.endpoint.Close()

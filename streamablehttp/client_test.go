@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
@@ -140,6 +141,19 @@ func TestClientKnowsWhatWasNotSent(t *testing.T) {
 		assert.ErrorIs(t, err, cause)
 		assert.Equal(t, marks, dialMarks(err))
 	}
+}
+
+func TestClientDoesNotTakeTheLastAttemptForTheWhole(t *testing.T) {
+	url := dialServe(t, dialModern(func(dialReply) { panic(http.ErrAbortHandler) }))
+	below := &http.Transport{DisableKeepAlives: true}
+	retrying := dialRoundTripper(func(r *http.Request) (*http.Response, error) {
+		if resp, err := below.RoundTrip(r); err == nil {
+			return resp, nil
+		}
+		return nil, &net.OpError{Op: "dial", Err: errors.New("refused")} // as a second attempt would
+	})
+	conn := dialConnect(t, &streamablehttp.Transport{URL: url, HTTPClient: &http.Client{Transport: retrying}})
+	assert.Equal(t, "lost", dialMarks(dialCall(t.Context(), conn, "x")))
 }
 
 func TestClientRedirects(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 
 // Is reports whether Windows runs the program at path through cmd.exe.
 func Is(path string) bool {
-	ext := strings.ToLower(filepath.Ext(path))
+	ext := strings.ToLower(filepath.Ext(strings.TrimRight(path, ". "))) // Windows drops those
 	return ext == ".cmd" || ext == ".bat"
 }
 

@@ -11,6 +11,7 @@ import (
 
 func TestArgumentsStayText(t *testing.T) {
 	assert.True(t, batchfile.Is(`C:\node\NPX.CMD`))
+	assert.True(t, batchfile.Is(`C:\node\npx.cmd. .`))
 	assert.False(t, batchfile.Is(`C:\node\node.exe`))
 	for arg, want := range map[string]string{
 		"@scope/pkg": "@scope/pkg", "a b": `"a b"`, "a&b": `"a&b"`, "": `""`, "!x!^": `"!x!^"`, `C:\a b\`: `"C:\a b\\"`,

@@ -23,9 +23,6 @@ func Lost(cause error) error { return mark(transport.ErrLost, cause) }
 // NotSent marks cause as [transport.ErrNotSent].
 func NotSent(cause error) error { return mark(transport.ErrNotSent, cause) }
 
-// Stale marks cause as [ErrStale].
-func Stale(cause error) error { return mark(ErrStale, cause) }
-
 // Before returns the error of a request for which a preparatory one failed
 // with err. Even if that one was lost, this one did not run.
 func Before(err error) error {
@@ -63,7 +60,7 @@ func mark(kind, cause error) error {
 func (f *failure) Error() string { return f.kind.Error() + ": " + f.cause.Error() }
 
 func (f *failure) Is(target error) bool {
-	if target == transport.ErrLost || target == transport.ErrNotSent || target == ErrStale {
+	if target == transport.ErrLost || target == transport.ErrNotSent {
 		return target == f.kind
 	}
 	return errors.Is(f.cause, target)

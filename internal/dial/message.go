@@ -71,9 +71,3 @@ func Outcome(response jsonrpc.Message, err error) (res transport.Result, _ error
 	}
 	return res, err
 }
-
-// CancelledID returns the id that a cancellation names, or the zero id.
-func CancelledID(m *jsonrpc.Message) (id jsonrpc.ID) {
-	_ = id.UnmarshalJSON(m.Params.Get("requestId")) // a malformed one names nothing
-	return id
-}

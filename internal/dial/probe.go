@@ -30,39 +30,42 @@ func CheckPin(self transport.Peer) error {
 	return fmt.Errorf("this client speaks only %q, so for it %w", mcp.Revisions(), &transport.RevisionError{Wanted: self.Revision})
 }
 
-// Probe asks for server/discover. If the answer is not modern, and the revision
-// is not pinned, the error is an [*OldServerError]. isAnswer tells an error that
-// is the server's view of the request from one that says nothing of its age.
-func Probe(ctx context.Context, h transport.Handler, self transport.Peer, isAnswer func(error) bool) (transport.Result, error) {
+// Probe asks for server/discover, and returns link such that it has the answer
+// ready for the client. If that is not modern, and the revision is not pinned,
+// the error is an [*OldServerError]. isAnswer tells an error that is the
+// server's view of the request from one that says nothing of its age.
+func Probe(ctx context.Context, link Link, self transport.Peer, isAnswer func(error) bool) (Link, error) {
 	req := &transport.Request{ID: jsonrpc.IntID(1), Method: mcp.MethodDiscover}
 	req.Meta.Revision, req.Meta.ClientInfo = mcp.Latest, codec.MustMarshal(self.Info)
 	var err error
 	if req.Meta.ClientCapabilities, err = codec.Marshal(self.Capabilities); err != nil {
-		return transport.Result{}, fmt.Errorf("encoding the client's capabilities: %w", err)
+		return nil, fmt.Errorf("encoding the client's capabilities: %w", err)
 	}
-	res, err := h.Handle(ctx, req, transport.Discard)
+	res, err := link.Handle(ctx, req, transport.Discard)
 	if slices.Contains(Supported(err), mcp.Latest) { // as when replicas differ during a deploy
-		res, err = h.Handle(ctx, req, transport.Discard)
+		res, err = link.Handle(ctx, req, transport.Discard)
 	}
 	var supported []mcp.Revision
 	switch {
 	case err == nil:
 		if supported = versions(&res); slices.Contains(supported, mcp.Latest) {
-			return res, nil
+			p := &probed{Link: link}
+			p.first.Store(&res)
+			return p, nil
 		}
 	case !isAnswer(err), HasCode(err, mcp.CodeHeaderMismatch, mcp.CodeMissingCapability, mcp.CodeUnavailable, mcp.CodeInsufficientScope):
-		return res, err
+		return nil, err
 	default:
 		supported = Supported(err)
 	}
 	if self.Revision == "" {
 		for _, offer := range mcp.Revisions()[1:] {
 			if slices.Contains(supported, offer) || len(supported) == 0 && !HasCode(err, mcp.CodeUnsupportedRevision) {
-				return res, &OldServerError{Offer: offer}
+				return nil, &OldServerError{Offer: offer}
 			}
 		}
 	}
-	return res, Mismatch(self.Revision, supported, err)
+	return nil, Mismatch(self.Revision, supported, err)
 }
 
 // Mismatch returns a [*transport.RevisionError], with the refusal that led to it, if any.
@@ -90,26 +93,20 @@ func versions(discovered *transport.Result) (list []mcp.Revision) {
 	return list
 }
 
-// Probed returns conn such that its first server/discover gets the probe's
-// result, and each names the revision in use first.
-func Probed(conn transport.Conn, res transport.Result) transport.Conn {
-	p := &probed{Conn: conn}
-	p.first.Store(&res)
-	return p
-}
-
+// A probed link gives its first server/discover the probe's result, and in each
+// names the revision in use first.
 type probed struct {
-	transport.Conn
+	Link
 	first atomic.Pointer[transport.Result]
 }
 
 func (p *probed) Handle(ctx context.Context, req *transport.Request, n transport.Notifier) (res transport.Result, err error) {
 	if req.Method != mcp.MethodDiscover {
-		return p.Conn.Handle(ctx, req, n)
+		return p.Link.Handle(ctx, req, n)
 	}
 	if first := p.first.Swap(nil); first != nil {
 		res = *first
-	} else if res, err = p.Conn.Handle(ctx, req, n); err != nil {
+	} else if res, err = p.Link.Handle(ctx, req, n); err != nil {
 		return res, err
 	}
 	list := versions(&res)

@@ -26,14 +26,17 @@ type Link interface {
 	Err() error
 }
 
-// Redial returns a connection that starts with first, and calls dial when a
-// request finds that the link has ended. All requests share one call of dial.
-// release is the last step of Close.
-func Redial(first Link, dial func(context.Context) (Link, error), release func()) transport.Conn {
+// Redial calls dial now, and again when a request finds that the link has ended.
+// All requests share one call. release is the last step of Close.
+func Redial(ctx context.Context, release func(), dial func(context.Context) (Link, error)) (transport.Conn, error) {
+	first, err := dial(ctx)
+	if err != nil {
+		return nil, err
+	}
 	r := &redialer{dial: dial, release: release, since: time.Now()}
 	r.link.Store(&first)
 	r.open, r.stop = context.WithCancel(context.Background())
-	return r
+	return r, nil
 }
 
 type redialer struct {

@@ -27,39 +27,39 @@ func (m *Mux) SetReceiver(r Receiver) {
 	m.receiver = r
 }
 
-// Stray queues a notification that belongs to no call for the peer's Notifier.
-func (m *Mux) Stray(n transport.Notification) { m.strays.Put(n) }
-
-// Deliver takes a line or an event from the shared channel.
-func (m *Mux) Deliver(data []byte) {
-	for msg, err := range m.format.Parse(data) {
-		switch {
-		case err == nil && !msg.IsResponse():
-			m.Route(jsonrpc.ID{}, msg)
-		case err == nil || bytes.Contains(data, []byte(`"jsonrpc"`)) || bytes.Contains(data, []byte(`"result"`)):
-			m.respond(msg, err)
-		default: // a banner or a log line, whose "id" is not ours
-			m.Peer.Logger.Warn("mcp: skipped server output that is not a message", "text", string(data[:min(len(data), 200)]))
+// Read delivers the lines or events of the shared channel, and returns the error that ends them.
+func (m *Mux) Read(format *Format, next func() ([]byte, error)) error {
+	for {
+		data, err := next()
+		if long, ok := errors.AsType[*lines.TooLongError](err); ok {
+			m.Respond(long.Salvage(), long)
+			continue
+		} else if err != nil {
+			return err
+		}
+		for msg, err := range format.Parse(data) {
+			switch {
+			case err == nil && !msg.IsResponse():
+				m.Route(jsonrpc.ID{}, msg)
+			case err == nil || bytes.Contains(data, []byte(`"jsonrpc"`)) || bytes.Contains(data, []byte(`"result"`)):
+				m.Respond(msg, err)
+			default: // a banner or a log line, whose "id" is not ours
+				m.Peer.Logger.Warn("mcp: skipped server output that is not a message", "text", string(data[:min(len(data), 200)]))
+			}
 		}
 	}
 }
 
-// Skip takes the place of Deliver for a message that was too long to read.
-func (m *Mux) Skip(long *lines.TooLongError) { m.respond(long.Salvage(), long) }
-
-// respond finishes the call that msg answers. With an error, msg is what was salvaged.
-func (m *Mux) respond(msg jsonrpc.Message, err error) {
-	if msg.IsResponse() {
-		if c := m.take(msg.ID); c != nil {
-			c.Finish(Outcome(msg, err))
-			return
-		}
-	}
-	if _, err := Outcome(msg, err); err != nil && (msg.ID.IsZero() || !msg.IsResponse()) {
+// Respond finishes the call that msg answers. With an error, msg is what was salvaged.
+func (m *Mux) Respond(msg jsonrpc.Message, err error) {
+	res, err := Outcome(msg, err)
+	if msg.ID.IsZero() || !msg.IsResponse() {
 		m.Peer.Logger.Warn("mcp: skipped a message from the server", "error", err)
-		return
+	} else if c := m.take(msg.ID); c != nil {
+		c.Finish(res, err)
+	} else {
+		m.unawaited("response", msg.ID)
 	}
-	m.unawaited("response", msg.ID)
 }
 
 func (m *Mux) unawaited(what string, id jsonrpc.ID) {
@@ -67,7 +67,7 @@ func (m *Mux) unawaited(what string, id jsonrpc.ID) {
 	if n, err := strconv.ParseInt(id.String(), 10, 64); err == nil && 0 < n && n <= m.lastID.Load() {
 		level = slog.LevelDebug // usual after a cancellation
 	}
-	m.Peer.Logger.Log(m.ctx, level, "mcp: skipped a "+what+" that nobody awaits", "id", id.String())
+	m.Peer.Logger.Log(m.Context, level, "mcp: skipped a "+what+" that nobody awaits", "id", id.String())
 }
 
 // Route finds who should get a server's request or notification. on is the id
@@ -75,7 +75,7 @@ func (m *Mux) unawaited(what string, id jsonrpc.ID) {
 func (m *Mux) Route(on jsonrpc.ID, msg jsonrpc.Message) {
 	note, id := transport.ParseNotification(&msg)
 	m.mu.Lock()
-	receiver, about, c := m.receiver, m.ctx, m.calls[id]
+	receiver, about, c := m.receiver, m.Context, m.calls[id]
 	cancelsListen := msg.Method == mcp.MethodCancelled && receiver == nil
 	switch {
 	case msg.IsRequest():
@@ -107,7 +107,7 @@ func (m *Mux) Route(on jsonrpc.ID, msg jsonrpc.Message) {
 	case msg.IsRequest(): // a modern client may not send responses
 		m.Peer.Logger.Warn("mcp: skipped a request from the server", "method", msg.Method)
 	default:
-		m.Stray(note)
+		m.Strays.Put(note)
 	}
 }
 
@@ -120,4 +120,10 @@ func likeliest(calls map[jsonrpc.ID]*call, on jsonrpc.ID) *call {
 		}
 	}
 	return calls[on]
+}
+
+// CancelledID returns the id that a cancellation names, or the zero id.
+func CancelledID(m *jsonrpc.Message) (id jsonrpc.ID) {
+	_ = id.UnmarshalJSON(m.Params.Get("requestId")) // a malformed one names nothing
+	return id
 }

@@ -9,6 +9,16 @@ import (
 // Patience is how long one party may hold up others, or hold up closing.
 const Patience = time.Second
 
+// Begin runs f on a new goroutine, and closes the channel when f has returned.
+func Begin(f func()) <-chan struct{} {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f()
+	}()
+	return done
+}
+
 // Within reports whether done is closed before limit has passed.
 func Within(done <-chan struct{}, limit time.Duration) bool {
 	select {

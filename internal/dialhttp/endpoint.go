@@ -22,7 +22,6 @@ import (
 const (
 	maxIdleConns = 256
 	maxRedirects = 5
-	maxRefusals  = 2
 )
 
 // An Endpoint is a server's URL and the way to reach it.
@@ -69,7 +68,7 @@ func New(rawURL string, header http.Header, client *http.Client, format *dial.Fo
 		e.send, e.allow = users.Do, client.CheckRedirect
 	} else {
 		e.own = e.newTransport()
-		e.send = e.sendOnce
+		e.send = e.own.RoundTrip
 	}
 	e.open, e.close = context.WithCancel(context.Background())
 	return e, nil
@@ -111,26 +110,6 @@ func (c *ownedConn) Close() error {
 	return c.Conn.Close()
 }
 
-// sendOnce keeps net/http from sending a request again when an HTTP/2 server
-// resets it as a protocol error, by which time it may have run. Without GetBody
-// net/http says why it would have, and so the safe reasons can be told apart.
-func (e *Endpoint) sendOnce(req *http.Request) (*http.Response, error) {
-	if req.GetBody == nil || req.URL.Scheme != "https" {
-		return e.own.RoundTrip(req)
-	}
-	for body, refusals := req.Body, 0; ; refusals++ {
-		once := *req
-		once.Body, once.GetBody = body, nil
-		resp, err := e.own.RoundTrip(&once)
-		if err == nil || !says(err, "REFUSED_STREAM", "graceful shutdown GOAWAY") {
-			return resp, err
-		}
-		if body, _ = req.GetBody(); body == nil || refusals == maxRefusals {
-			return nil, dial.NotSent(err)
-		}
-	}
-}
-
 // headerKey returns the key for a header in an http.Header. net/http takes an
 // idempotency key as leave to send a POST again, but only in its own spelling.
 func headerKey(name string) string {
@@ -141,10 +120,10 @@ func headerKey(name string) string {
 	return key
 }
 
-// redirect returns the request that follows resp, the answer to the last of via,
+// redirect returns the request that follows the response to the last of via,
 // or nil. It keeps the origin and the method.
-func (e *Endpoint) redirect(resp *http.Response, via []*http.Request) *http.Request {
-	last := via[len(via)-1]
+func (x *Exchange) redirect(via []*http.Request) *http.Request {
+	e, last, resp := x.endpoint, x.Request, x.Response
 	location := resp.Header.Get("Location")
 	target, err := last.URL.Parse(location)
 	if err != nil || location == "" || len(via) > maxRedirects || !SameOrigin(target, last.URL) {
@@ -160,10 +139,8 @@ func (e *Endpoint) redirect(resp *http.Response, via []*http.Request) *http.Requ
 	}
 	next := last.Clone(last.Context())
 	next.Header["Cookie"] = e.template.Header["Cookie"] // without those of a jar, which adds them anew
-	if next.URL, next.Response = target, resp; next.GetBody != nil {
-		next.Body, err = next.GetBody()
-	}
-	if err != nil || e.allow != nil && e.allow(next, via) != nil {
+	next.URL, next.Response, next.Body = target, resp, x.newBody()
+	if e.allow != nil && e.allow(next, via) != nil {
 		return nil
 	}
 	return next

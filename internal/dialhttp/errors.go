@@ -11,8 +11,6 @@ import (
 	"github.com/towpath-mcp/towpath/jsonrpc"
 )
 
-const maxErrorBody = 64 << 10
-
 // A StatusError is an HTTP response whose status is not 2xx.
 type StatusError struct {
 	StatusCode int

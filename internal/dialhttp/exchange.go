@@ -29,6 +29,9 @@ var (
 	acceptEither = []string{"application/json, text/event-stream"}
 )
 
+// neverRan is how net/http says that a server has turned a request away unread.
+var neverRan = []string{"server closed idle connection", "REFUSED_STREAM", "graceful shutdown GOAWAY"}
+
 var errResend = errors.New("the connection broke off a request that may have run")
 
 // An Exchange is one request and its response.
@@ -39,6 +42,8 @@ type Exchange struct {
 
 	endpoint *Endpoint
 	caller   context.Context
+	body     []byte
+	awaited  bool   // the response holds a message
 	cancel   func() // nil with our own transport, whose connections end with the Endpoint
 	// How far net/http has come: it has sought a connection, has had one, and has heard nothing on it yet.
 	dialed, connected, unanswered atomic.Bool
@@ -46,7 +51,7 @@ type Exchange struct {
 
 // Start prepares a request with no body. extra may be nil. The Exchange must be closed.
 func (e *Endpoint) Start(ctx context.Context, method string, extra http.Header) *Exchange {
-	x := &Exchange{endpoint: e, caller: ctx}
+	x := &Exchange{endpoint: e, caller: ctx, awaited: method == http.MethodGet}
 	if e.own == nil {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithCancel(ctx)
@@ -70,22 +75,33 @@ func (e *Endpoint) Start(ctx context.Context, method string, extra http.Header) 
 
 // Post prepares a request that carries m.
 func (e *Endpoint) Post(ctx context.Context, m *jsonrpc.Message, extra http.Header) *Exchange {
-	buf := codec.NewBuffer()
-	buf.B = e.Format.Append(buf.B, m)
-	body := bytes.Clone(buf.B) // net/http may still read it after the response has come
-	buf.Release()
-
 	x := e.Start(ctx, http.MethodPost, extra)
+	buf := codec.NewBuffer()
+	defer buf.Release()
+	buf.B = e.Format.Append(buf.B, m)
+	x.body, x.awaited = bytes.Clone(buf.B), m.IsRequest() // net/http may still read it after the response has come
+
 	req := x.Request
 	req.Header["Accept"], req.Header["Content-Type"] = acceptEither, jsonType
-	req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
-	req.GetBody = func() (io.ReadCloser, error) {
-		if e.own == nil && x.unanswered.Load() { // sendOnce cannot get below a user's RoundTripper
-			return nil, errResend
+	req.Body, req.ContentLength = x.newBody(), int64(len(x.body))
+	// With GetBody, net/http sends a request again that an HTTP/2 server has reset,
+	// by which time it may have run. Without, it says why it would have.
+	if e.own == nil || req.URL.Scheme == "http" {
+		req.GetBody = func() (io.ReadCloser, error) {
+			if e.own == nil && x.unanswered.Load() { // a user's RoundTripper needs it to sign in after a 401
+				return nil, errResend
+			}
+			return x.newBody(), nil
 		}
-		return io.NopCloser(bytes.NewReader(body)), nil
 	}
 	return x
+}
+
+func (x *Exchange) newBody() io.ReadCloser {
+	if x.body == nil {
+		return nil
+	}
+	return io.NopCloser(bytes.NewReader(x.body))
 }
 
 // Do sends the request. A status other than 2xx is a [*StatusError].
@@ -99,10 +115,13 @@ func (x *Exchange) Do() (err error) {
 			return x.unlessEnded(x.classify(err))
 		}
 		if x.Response.StatusCode/100 == 2 {
+			if !x.awaited {
+				x.drain()
+			}
 			return nil
 		}
 		via = append(via, x.Request)
-		next := x.endpoint.redirect(x.Response, via)
+		next := x.redirect(via)
 		if next == nil {
 			return x.statusError()
 		}
@@ -121,11 +140,14 @@ func (x *Exchange) classify(err error) error {
 	switch {
 	case errors.Is(err, transport.ErrNotSent): // the RoundTripper's word
 		return err
-	case x.dialed.Load() && !x.connected.Load(), network && op.Op == "dial", says(err, "http: server closed idle connection"):
+	case !x.connected.Load() && (x.dialed.Load() || network && op.Op == "dial"):
+		return dial.NotSent(err)
+	// Only our own transport is known not to have made an earlier attempt.
+	case x.endpoint.own != nil && (network && op.Op == "dial" || says(err, neverRan...)):
 		return dial.NotSent(err)
 	case x.unanswered.Load(), x.endpoint.own != nil && x.connected.Load(), network,
 		errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF),
-		says(err, "transport connection broken", "stream error: ", "Client.Timeout exceeded"):
+		says(err, "server closed idle connection", "transport connection broken", "stream error: ", "Client.Timeout exceeded"):
 		return dial.Lost(err)
 	}
 	return err // the RoundTripper's own, such as a failed sign-in: trying again would not help
@@ -153,14 +175,4 @@ func (x *Exchange) Close() {
 	if x.Response != nil {
 		x.Response.Body.Close()
 	}
-}
-
-// Send is Do, through the function do, for a request that awaits no message. It closes x.
-func (x *Exchange) Send(do func(*Exchange) error) error {
-	defer x.Close()
-	err := do(x)
-	if err == nil {
-		x.drain()
-	}
-	return err
 }

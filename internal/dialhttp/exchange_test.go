@@ -20,15 +20,15 @@ import (
 	"github.com/towpath-mcp/towpath/transport"
 )
 
-func TestOnlyWhatCannotHaveRunIsSentAgainOverHTTP2(t *testing.T) {
+func TestHTTP2SendsOnceAndTellsWhatCannotHaveRun(t *testing.T) {
 	for name, tc := range map[string]struct {
 		usersClient bool
 		first       http2.ErrCode
-		sends       int32
+		want        error
 	}{
-		"protocol error":                {false, http2.ErrCodeProtocol, 1},
-		"protocol error, user's client": {true, http2.ErrCodeProtocol, 1},
-		"refused stream":                {false, http2.ErrCodeRefusedStream, 2},
+		"protocol error":                {false, http2.ErrCodeProtocol, transport.ErrLost},
+		"protocol error, user's client": {true, http2.ErrCodeProtocol, transport.ErrLost},
+		"refused stream":                {false, http2.ErrCodeRefusedStream, transport.ErrNotSent},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var sends atomic.Int32
@@ -60,9 +60,10 @@ func TestOnlyWhatCannotHaveRunIsSentAgainOverHTTP2(t *testing.T) {
 			}
 			ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second) // net/http alone would go on for ever
 			defer cancel()
-			err = e.Post(ctx, &jsonrpc.Message{Method: "x"}, nil).Send((*Exchange).Do)
-			assert.ErrorIs(t, err, transport.ErrLost)
-			assert.Equal(t, tc.sends, sends.Load())
+			x := e.Post(ctx, &jsonrpc.Message{Method: "x"}, nil)
+			defer x.Close()
+			assert.ErrorIs(t, x.Do(), tc.want)
+			assert.EqualValues(t, 1, sends.Load())
 		})
 	}
 }

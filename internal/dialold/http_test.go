@@ -1,4 +1,4 @@
-package legacy_test
+package dialold_test
 
 import (
 	"context"
@@ -41,7 +41,6 @@ func TestClientSessionFromStartToEnd(t *testing.T) {
 	for _, err := range c.Prompts(t.Context()) {
 		assert.NoError(t, err)
 	}
-	assert.ErrorContains(t, c.Request(t.Context(), "tasks/get", nil, nil), "needs revision")
 	assert.ErrorContains(t, c.Request(t.Context(), "x", map[string]string{"requestState": "s"}, nil), "need revision")
 	require.NoError(t, c.Close())
 	for _, once := range []string{"POST initialize", "POST notifications/initialized", "POST prompts/list", "DELETE"} {

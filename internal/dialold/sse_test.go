@@ -1,4 +1,4 @@
-package legacy_test
+package dialold_test
 
 import (
 	"fmt"
@@ -30,6 +30,9 @@ func TestClientOverSSE(t *testing.T) {
 			http.NotFound(o, o.r)
 			return
 		}
+		if o.in.Method == "with a header" {
+			assert.Equal(t, "k", o.r.Header.Get("X-Key"))
+		}
 		reply, ok := map[string]string{
 			"initialize": oldInitialized("2024-11-05"), mcp.MethodCallTool: oldDone, "break": "",
 			"long": `{"result":{"a":"` + strings.Repeat("x", 1<<20) + `"},"jsonrpc":"2.0","id":ID}`,
@@ -43,6 +46,8 @@ func TestClientOverSSE(t *testing.T) {
 	assert.Equal(t, mcp.Revision20241105, c.Revision())
 	assert.ErrorContains(t, c.Request(t.Context(), "long", nil, nil), "MaxMessageBytes")
 	callIsDone(t, c)
+	_, err := c.Handle(t.Context(), &transport.Request{Method: "with a header", SendHeader: http.Header{"X-Key": {"k"}}}, transport.Discard)
+	assert.NoError(t, err)
 	assert.EqualValues(t, 1, streams.Load())
 
 	assert.ErrorIs(t, c.Request(t.Context(), "break", nil, nil), transport.ErrLost)

@@ -1,4 +1,4 @@
-package legacy_test
+package dialold_test
 
 import (
 	"bufio"

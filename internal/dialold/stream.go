@@ -1,4 +1,4 @@
-package legacy
+package dialold
 
 import (
 	"cmp"
@@ -21,8 +21,7 @@ const (
 // errReopen means that the server's age is now known, and has cost its channel.
 var errReopen = errors.New("the channel must be opened again")
 
-// A StreamDialer finds out how old a server on a byte stream is, and connects
-// accordingly. Package stdio uses it; applications need not.
+// A StreamDialer finds out how old a server on a byte stream is, and connects accordingly.
 type StreamDialer struct {
 	// Open starts the server or reaches it.
 	Open func(context.Context) (*dial.Mux, error)
@@ -31,8 +30,7 @@ type StreamDialer struct {
 	// ProbeTimeout is how long server/discover goes unanswered before initialize is sent too.
 	ProbeTimeout time.Duration
 
-	revision   mcp.Revision // pinned or found; empty while unknown
-	discovered transport.Result
+	revision mcp.Revision // pinned or found; empty while unknown
 }
 
 // Connect is [transport.Transport.Connect].
@@ -40,37 +38,29 @@ func (d StreamDialer) Connect(ctx context.Context, self transport.Peer) (transpo
 	if err := dial.CheckPin(self); err != nil {
 		return nil, err
 	}
-	d.revision = self.Revision
-	link, err := d.link(ctx)
-	if errors.Is(err, errReopen) {
-		link, err = d.link(ctx)
+	d.revision, d.ProbeTimeout = self.Revision, cmp.Or(d.ProbeTimeout, defaultProbeTimeout)
+	if d.Once {
+		return d.link(ctx)
 	}
-	if err != nil {
-		return nil, err
-	}
-	var conn transport.Conn = link
-	if !d.Once {
-		conn = dial.Redial(link, d.link, func() {})
-	}
-	if d.revision == mcp.Latest {
-		conn = dial.Probed(conn, d.discovered)
-	}
-	return conn, nil
+	return dial.Redial(ctx, func() {}, d.link)
 }
 
 func (d *StreamDialer) link(ctx context.Context) (dial.Link, error) {
 	m, err := d.Open(ctx)
 	if err != nil {
-		return nil, err
+		return nil, dial.NotSent(err)
 	}
 	link, err := d.settle(ctx, m)
 	if err == nil {
 		return link, nil
 	}
-	if m.Err() != nil && d.revision == "" && !d.Once { // the probe may have made an old server exit
+	m.Stop(false)
+	if !errors.Is(m.Err(), transport.ErrClosed) && d.revision == "" && !d.Once { // the probe may have made an old server exit
 		d.revision, err = newest, errReopen
 	}
-	m.Abort()
+	if errors.Is(err, errReopen) {
+		return d.link(ctx)
+	}
 	return nil, err
 }
 
@@ -78,7 +68,7 @@ func (d *StreamDialer) settle(ctx context.Context, m *dial.Mux) (dial.Link, erro
 	offer := d.revision
 	if offer == "" || offer == mcp.Latest {
 		p := startProbe(ctx, m)
-		if offer == "" && !dial.Within(p.done, d.patience()) {
+		if offer == "" && !dial.Within(p.done, d.ProbeTimeout) {
 			return d.race(ctx, m, p)
 		}
 		<-p.done
@@ -88,33 +78,33 @@ func (d *StreamDialer) settle(ctx context.Context, m *dial.Mux) (dial.Link, erro
 		}
 		offer = old.Offer
 	}
-	s := newClientSession(m)
-	if err := s.start(ctx, offer); err != nil {
-		return nil, err
+	s := newSession(m)
+	link, err := s.start(ctx, offer)
+	if err == nil {
+		d.revision = s.revision
 	}
-	d.revision = s.revision
-	return s, nil
+	return link, err
 }
 
 // race sends initialize to a server that has not answered the probe p. It is
 // old and ignores the probe, or of any age and slow to start.
 func (d *StreamDialer) race(ctx context.Context, m *dial.Mux, p *probe) (dial.Link, error) {
-	s := newClientSession(m)
+	s := newSession(m)
 	initializing, stop := context.WithCancel(ctx)
 	defer stop()
 	m.Go(func() { // a modern server may ignore initialize in turn
-		if <-p.done; p.err == nil && dial.Sleep(initializing, d.patience()) == nil {
+		if <-p.done; p.err == nil && dial.Sleep(initializing, d.ProbeTimeout) == nil {
 			stop()
 		}
 	})
 	err := s.initialize(initializing, "")
 	switch {
-	case err != nil && !p.succeeds(d.patience()):
+	case err != nil && !p.succeeds(d.ProbeTimeout):
 		return nil, err
 	case err != nil:
 		return d.modern(m, p)
 	case !p.succeeds(overtakeTime):
-	case startProbe(ctx, m).succeeds(d.patience()): // having seen initialize, it may have turned old for good
+	case startProbe(ctx, m).succeeds(d.ProbeTimeout): // having seen initialize, it may have turned old for good
 		return d.modern(m, p)
 	case !d.Once:
 		d.revision = mcp.Latest
@@ -124,31 +114,28 @@ func (d *StreamDialer) race(ctx context.Context, m *dial.Mux, p *probe) (dial.Li
 	return s, s.begin(ctx)
 }
 
-func (d *StreamDialer) patience() time.Duration { return cmp.Or(d.ProbeTimeout, defaultProbeTimeout) }
-
 func (d *StreamDialer) modern(m *dial.Mux, p *probe) (dial.Link, error) {
 	if m.SetReceiver(nil); p.err == nil {
-		d.revision, d.discovered = mcp.Latest, p.result
+		d.revision = mcp.Latest
 	}
-	return m, p.err
+	return p.link, p.err
 }
 
 // A probe is a server/discover under way.
 type probe struct {
-	done   chan struct{} // closed when the rest is set
-	stop   context.CancelFunc
-	result transport.Result
-	err    error
+	done <-chan struct{} // closed when link and err are set
+	stop context.CancelFunc
+	link dial.Link
+	err  error
 }
 
 func startProbe(ctx context.Context, m *dial.Mux) *probe {
-	p := &probe{done: make(chan struct{})}
+	p := new(probe)
 	ctx, p.stop = context.WithCancel(ctx)
-	go func() { // ends with ctx or the link
-		defer close(p.done)
+	p.done = dial.Begin(func() { // ends with ctx or the link
 		defer p.stop()
-		p.result, p.err = dial.Probe(ctx, m, m.Peer, dialhttp.IsAnswer)
-	}()
+		p.link, p.err = dial.Probe(ctx, m, m.Peer, dialhttp.IsAnswer)
+	})
 	return p
 }
 
