@@ -29,12 +29,12 @@ func (n *node) decode(s *codec.Scanner, v reflect.Value) error {
 		return mismatch(n.expected(), kind)
 	}
 	v = allocate(v)
-	switch {
-	case n.shape == reference:
+	switch n.shape {
+	case reference:
 		return n.ref.decode(s, v)
-	case n.shape == record:
+	case record:
 		return n.decodeRecord(s, v)
-	case n.shape == list:
+	case list:
 		return n.decodeList(s, v)
 	}
 	raw, err := s.Value()

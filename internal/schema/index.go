@@ -18,11 +18,21 @@ import (
 	"github.com/towpath-mcp/towpath/jsonrpc"
 )
 
-// untagged gives the keywords of the fields of a [jsonschema.Schema] that have no json tag.
-var untagged = map[string]string{"Type": "type", "Items": "items", "ItemsArray": "items", "DependencySchemas": "dependencies"}
-
-// annotations are the keywords that say nothing of which values pass.
-var annotations = strings.Fields("$comment title description deprecated readOnly writeOnly examples")
+// fieldKeywords gives the keyword of each field of a [jsonschema.Schema], or "" if it says nothing of which values pass.
+var fieldKeywords = func() (keywords []string) {
+	special := map[string]string{
+		"Type": "type", "Items": "items", "ItemsArray": "items", "DependencySchemas": "dependencies",
+		"Title": "", "Description": "", "Deprecated": "", "ReadOnly": "", "WriteOnly": "", "Examples": "",
+	}
+	for f := range reflect.TypeFor[jsonschema.Schema]().Fields() {
+		keyword, ok := special[f.Name]
+		if !ok {
+			keyword, _, _ = strings.Cut(f.Tag.Get("json"), ",")
+		}
+		keywords = append(keywords, keyword)
+	}
+	return keywords
+}()
 
 var pointerEscapes = strings.NewReplacer("~", "~0", "/", "~1")
 
@@ -34,7 +44,8 @@ func (v *Validator) index(s *jsonschema.Schema, path, scope string) (err error) 
 	}
 	id, anchor, _ := strings.Cut(s.ID, "#")
 	if id != "" && (s.Ref == "" || v.dialect != draft7) {
-		scope, v.scopes[id] = path, path
+		v.bases[path] = v.absolute(scope, id)
+		scope, v.scopes[v.bases[path]] = path, path
 	}
 	n := &node{jsonType: s.Type, parsed: parsed{schema: s, path: path, scope: scope}}
 	v.named[path], v.named[scope+"#"+cmp.Or(s.Anchor, s.DynamicAnchor, anchor)] = n, n
@@ -48,19 +59,15 @@ func (v *Validator) index(s *jsonschema.Schema, path, scope string) (err error) 
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	own := *s
-	for f, value := range reflect.ValueOf(&own).Elem().Fields() {
-		keyword := cmp.Or(untagged[f.Name], strings.TrimSuffix(f.Tag.Get("json"), ",omitempty"))
-		for _, m := range members {
-			if m.Name != keyword && strings.EqualFold(m.Name, keyword) && !slices.Contains(annotations, keyword) {
-				return fmt.Errorf("%s: %q would be taken for %q", path, m.Name, keyword)
-			}
+	for i, keyword := range fieldKeywords {
+		value := reflect.ValueOf(&own).Elem().Field(i)
+		if value.IsZero() {
+			continue
 		}
 		below := map[string]*jsonschema.Schema{}
 		switch held := value.Addr().Interface().(type) {
 		case **jsonschema.Schema:
-			if *held != nil {
-				below[""] = *held
-			}
+			below[""] = *held
 		case *[]*jsonschema.Schema:
 			for i, s := range *held {
 				below["/"+strconv.Itoa(i)] = s
@@ -84,6 +91,19 @@ func (v *Validator) index(s *jsonschema.Schema, path, scope string) (err error) 
 	return nil
 }
 
+// maxURI bounds a $id that others are resolved against.
+const maxURI = 2048
+
+// absolute resolves a reference against the $id of a scope, if both are URIs.
+func (v *Validator) absolute(scope, ref string) string {
+	if base, err := url.Parse(shorten(v.bases[scope], maxURI)); err == nil {
+		if uri, err := base.Parse(ref); err == nil {
+			return uri.String()
+		}
+	}
+	return ref
+}
+
 // vet refuses what jsonschema-go would pass over, and restores what it misreads.
 func (v *Validator) vet(n *node, members jsonrpc.Object) error {
 	s := n.schema
@@ -96,7 +116,9 @@ func (v *Validator) vet(n *node, members jsonrpc.Object) error {
 		return fmt.Errorf("%.80q is not a JSON type", strings.Join(n.types(), ", "))
 	}
 	for _, m := range members {
-		if m.Name == "type" || m.Name == "required" || slices.Contains(limitKeywords, m.Name) {
+		if slices.ContainsFunc(fieldKeywords, func(k string) bool { return k != m.Name && strings.EqualFold(k, m.Name) }) {
+			return fmt.Errorf("%q would be taken for the keyword that differs in case", m.Name)
+		} else if m.Name == "type" || m.Name == "required" || slices.Contains(limitKeywords, m.Name) {
 			n.keywords, n.weight = append(n.keywords, m), n.weight+len(m.Value)/bytesPerStep
 		}
 	}
@@ -155,7 +177,7 @@ func (v *Validator) link(n *node) error {
 		*n = node{parsed: parsed{schema: s, own: newRule(&jsonschema.Schema{}, nil), path: n.path, scope: n.scope}}
 	}
 	id, fragment, _ := strings.Cut(s.Ref, "#")
-	scope, known := v.scopes[id]
+	scope, known := v.scopes[v.absolute(n.scope, id)]
 	if id == "" {
 		scope, known = n.scope, true
 	}

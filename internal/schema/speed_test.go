@@ -90,6 +90,12 @@ func TestAllocations(t *testing.T) {
 	assert.LessOrEqual(t, testing.AllocsPerRun(20, func() { inputOf[Args](t, "") }), 3.0, "a type is planned once")
 }
 
+func BenchmarkCompile(b *testing.B) {
+	for b.Loop() {
+		inputOf[map[string]any](b, `{"type":"object","properties":{"sure":{"type":"boolean","title":"Sure?"}},"required":["sure"]}`)
+	}
+}
+
 func BenchmarkWorkloads(b *testing.B) {
 	for _, w := range workloads(b) {
 		for i, f := range []func() error{w.run, w.floor} {

@@ -33,6 +33,7 @@ type Validator struct {
 	nodes    map[*jsonschema.Schema]*node
 	named    map[string]*node  // by path, and by scope, "#" and anchor
 	scopes   map[string]string // the path of each $id
+	bases    map[string]string // the reverse
 	reading  int               // see maxReading
 	program  int               // see maxProgram
 	refs     bool
@@ -47,7 +48,7 @@ type Validator struct {
 func Compile(s mcp.Schema) (*Validator, error) {
 	v := &Validator{
 		dialect: draft2020, texts: map[string][]byte{}, nodes: map[*jsonschema.Schema]*node{},
-		named: map[string]*node{}, scopes: map[string]string{},
+		named: map[string]*node{}, scopes: map[string]string{}, bases: map[string]string{},
 	}
 	if err := v.compile(bytes.TrimSpace(s)); err != nil {
 		return nil, fmt.Errorf("invalid schema: %w", err)
