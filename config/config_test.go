@@ -197,7 +197,7 @@ func TestBrokenFiles(t *testing.T) {
 		"{\n\"servers\": {\"Z\xfcrich\": {}}}":               "f.json:2: the text is not UTF-8",
 		"{\n\"mcpServers\": []}":                             `f.json:2: "mcpServers" must be an object`,
 		`{"theme": "dark"}`:                                  `no "mcpServers" or "servers"`,
-		"":                                                   "f.json: line 2, column 1: parsing value: unexpected EOF",
+		"":                                                   "the file is empty",
 		nested(2_000_000):                                    "more than 200000 brackets",
 		strings.Repeat(" ", 64<<20+1):                        "longer than",
 	} {

@@ -39,6 +39,9 @@ func (f *file) servers() (servers []Server, _ error) {
 	if bytes.Count(f.text, []byte("["))+bytes.Count(f.text, []byte("{")) > maxBrackets {
 		return nil, fmt.Errorf("%s: the file has more than %d brackets", f.path, maxBrackets)
 	}
+	if len(bytes.TrimSpace(f.text)) == 0 {
+		return nil, fmt.Errorf("%s: the file is empty", f.path)
+	}
 	root, err := hujson.Parse(append(f.text, '\n')) // which ends a comment on the last line
 	if err != nil {
 		// The literal that hujson quotes may be a key.

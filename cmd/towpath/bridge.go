@@ -38,6 +38,8 @@ func (a *app) bridgeCommand() *cobra.Command {
 			}
 			r := newRelay(a, t, a.tracing(ctx))
 			a.atExit(r.close)
+			// Calls are not waited for after a signal: a host would kill the bridge, and leave them running.
+			context.AfterFunc(ctx, r.hangUp)
 			if flags.addr != "" {
 				return a.bridgeHTTP(ctx, r, flags)
 			}

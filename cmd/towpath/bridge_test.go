@@ -319,3 +319,18 @@ func TestBridgeTellsOnlyAnOldTargetOfChangedRoots(t *testing.T) {
 		assert.Equal(t, told, strings.Contains(got.stderr, "roots/list_changed"), revision)
 	}
 }
+
+// A host kills a server that outstays its signal, which would leave the target's calls running.
+func TestASignalEndsTheBridgeAndItsCalls(t *testing.T) {
+	t.Parallel()
+	for _, revision := range []string{"2026-07-28", "2025-11-25"} {
+		f, url := serveHTTP(t)
+		sh := newShell(t)
+		bridge := sh.start("towpath", "bridge", url, "--http", ":0", "--revision", revision)
+		call := sh.start("towpath", "call", bridge.stderr.await(servedURL), "wait")
+		call.stderr.await("waiting")
+		assert.Zero(t, bridge.interrupt().code, "no call was cut off by a timeout")
+		assert.Contains(t, []int{exitUnknown, exitFailed}, call.wait().code, "the target may still report the cancellation")
+		receive(t, f.cancelled)
+	}
+}

@@ -55,10 +55,11 @@ func (a *app) callCommand() *cobra.Command {
 			bar.end()
 			if unknown, ok := errors.AsType[*client.OutcomeUnknownError](err); ok && unknown.IdempotencyKey != "" {
 				return fmt.Errorf("%w; if the server deduplicates the tool, --key %s asks again safely", err, unknown.IdempotencyKey)
-			} else if err != nil {
+			} else if res == nil {
 				return err
 			}
-			if err := out.toolResult(name, res); err != nil || !res.IsError {
+			// A result that breaks the tool's schema is still shown, since the tool has run.
+			if err := errors.Join(err, out.toolResult(name, res)); err != nil || !res.IsError {
 				return err
 			}
 			return &exitError{exitFailed, fmt.Errorf("the tool %q reported an error", name)}

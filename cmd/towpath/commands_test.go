@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/towpath-mcp/towpath/mcp"
+	"github.com/towpath-mcp/towpath/server"
+	"github.com/towpath-mcp/towpath/transport"
 )
 
 func TestNotes(t *testing.T) {
@@ -279,4 +281,19 @@ func TestStructuredContentIsShownOnce(t *testing.T) {
 			}))
 		assert.Equal(t, tt.want+"\n", sh.ok("call", url, "both"))
 	}
+}
+
+func TestAResultThatBreaksItsSchemaIsStillShown(t *testing.T) {
+	t.Parallel()
+	f, url := serveHTTP(t)
+	server.AddTool(f.Server, mcp.Tool{Name: "count"}, func(context.Context, struct{ N int }) (struct{ N int }, error) { return struct{ N int }{}, nil })
+	f.Use(func(next transport.Handler) transport.Handler {
+		return transport.HandlerFunc(func(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
+			if req.Method == mcp.MethodCallTool {
+				return transport.NewResult(json.RawMessage(`{"content":[],"structuredContent":{"N":"many"}}`))
+			}
+			return next.Handle(ctx, req, n)
+		})
+	})
+	assert.Equal(t, `{"N":"many"}`+"\n", newShell(t).fails(exitRefused, "count", "call", url, "count", "N=1").stdout)
 }

@@ -46,6 +46,7 @@ func (a *app) clientOptions() *client.Options {
 		Revision:  mcp.Revision(a.revision),
 		Logger:    a.log,
 		CacheSize: -1,
+		Timeout:   -1, // --timeout is the only limit
 	}
 }
 

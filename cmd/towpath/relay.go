@@ -77,10 +77,14 @@ func (t onBehalf) Connect(ctx context.Context, self transport.Peer) (transport.C
 	return t.target.Connect(ctx, self)
 }
 
-func (r *relay) close() {
+func (r *relay) hangUp() {
 	if c := r.client.Load(); c != nil {
 		_ = c.Close() // nobody is left to tell
 	}
+}
+
+func (r *relay) close() {
+	r.hangUp()
 	r.questions.close()
 }
 
