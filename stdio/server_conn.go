@@ -6,14 +6,13 @@ import (
 	"fmt"
 	"io"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/towpath-mcp/towpath/internal/edge"
 	"github.com/towpath-mcp/towpath/internal/lines"
 	"github.com/towpath-mcp/towpath/internal/outbox"
+	"github.com/towpath-mcp/towpath/internal/serveold"
 	"github.com/towpath-mcp/towpath/jsonrpc"
-	"github.com/towpath-mcp/towpath/legacy"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/transport"
 )
@@ -24,33 +23,30 @@ const patience = time.Second
 
 // A serverConn serves one client. One goroutine reads, and workers run the calls.
 type serverConn struct {
-	opts      Options
-	edge      *edge.Server
-	legacy    *legacy.StreamServer
-	out       *outbox.Outbox
-	principal *transport.Principal
-	alive     context.Context // of every call
-	abort     context.CancelCauseFunc
+	opts   Options
+	edge   *edge.Server
+	legacy *serveold.StreamServer
+	out    *outbox.Outbox
+
+	alive, open     context.Context // of calls; and of listens, which end with the input
+	abort, endInput context.CancelCauseFunc
 
 	slots   chan struct{} // one for each call in flight
 	stalled bool          // the last wait for a slot was in vain
-	work    chan func()   // to the idle workers
+	work    chan edge.Job // to the idle workers
 	workers sync.WaitGroup
-
-	mu     sync.Mutex
-	calls  map[jsonrpc.ID]*serverCall
-	closed bool
+	closing sync.Mutex // keeps a worker from starting once open has ended
 }
 
 func newServerConn(ctx context.Context, w io.Writer, h transport.Handler, o Options) *serverConn {
 	c := &serverConn{
-		opts: o, principal: transport.PrincipalFrom(ctx),
-		edge:  edge.NewServer(h, o.Logger, o.MaxDepth, o.Legacy.MinRevision, o.Legacy.Count),
-		slots: make(chan struct{}, o.MaxCalls), work: make(chan func()), calls: map[jsonrpc.ID]*serverCall{},
+		opts: o, edge: edge.NewServer(h, o.Logger, o.MaxDepth, o.Legacy.MinRevision, o.Legacy.Count),
+		slots: make(chan struct{}, o.MaxCalls), work: make(chan edge.Job),
 	}
 	c.alive, c.abort = context.WithCancelCause(context.WithoutCancel(ctx))
+	c.open, c.endInput = context.WithCancelCause(c.alive)
 	c.out = outbox.New(w, 0, c.abort)
-	c.legacy = legacy.NewStreamServer(c.alive, c.edge, o.Legacy, c.send)
+	c.legacy = serveold.NewStreamServer(c.open, c.edge, o.Legacy, c.send)
 	return c
 }
 
@@ -66,120 +62,74 @@ func (c *serverConn) read(r io.Reader) error {
 		case err != nil:
 			return fmt.Errorf("reading: %w", err)
 		default:
-			in = edge.Parse(line, c.opts.MaxDepth)
+			in = edge.Parse(line, c.edge.MaxDepth)
 		}
-		if fault := c.dispatch(&in); fault != nil {
-			refusal := jsonrpc.Message{ID: in.ID, Error: fault}
-			_ = c.send(c.alive, refusal.Append) // a failed write ends the connection
+		switch job, err := c.accept(&in); {
+		case err != nil:
+			refusal := c.edge.Response(c.alive, in.ID, nil, err)
+			_ = c.send(c.alive, &refusal) // a failed write ends the connection
+		case job == nil:
+		case c.legacy.Leads(&in):
+			c.finish(job, nil)
+		default:
+			if refusal := c.start(job); refusal != nil {
+				c.finish(job, refusal)
+			}
 		}
 	}
 }
 
-func (c *serverConn) send(ctx context.Context, body func([]byte) []byte) error {
-	return c.out.Send(ctx, func(dst []byte) []byte { return append(body(dst), '\n') })
+func (c *serverConn) send(ctx context.Context, m *jsonrpc.Message) error {
+	return c.out.Send(ctx, func(dst []byte) []byte { return append(m.Append(dst), '\n') })
 }
 
-// dispatch starts on a message, or returns its refusal.
-func (c *serverConn) dispatch(in *edge.Incoming) *jsonrpc.Error {
-	req := in.Request
-	if req != nil {
-		req.Transport, req.Principal = transport.KindStdio, c.principal
-		if req.Method == mcp.MethodCancelled { // which does not say of what revision its call is
-			c.cancel(edge.CancelledID(req))
-		}
+func (c *serverConn) finish(job edge.Job, refusal error) {
+	if body, _ := job(refusal); body != nil {
+		_ = c.out.Send(c.alive, func(dst []byte) []byte { return append(body(dst), '\n') }) // a failed write ends the connection
 	}
+}
+
+// accept does at once what the next message may depend on, and returns what is left to do, if anything.
+func (c *serverConn) accept(in *edge.Incoming) (edge.Job, error) {
 	if c.legacy.Claims(in) {
-		if err := c.legacy.Serve(in, c.run); err != nil {
-			return c.edge.Failure(c.alive, in.ID, err).Error
+		return c.legacy.Accept(c.alive, in)
+	}
+	req := in.Request
+	if err := c.edge.Admit(in); err != nil || req == nil {
+		return nil, err
+	}
+	req.Transport, req.Principal = transport.KindStdio, transport.PrincipalFrom(c.alive)
+	switch {
+	case req.ID.IsZero() && req.Method == mcp.MethodCancelled:
+		c.edge.Calls.Cancel(edge.Connection, edge.CancelledName(req))
+		return nil, nil
+	case req.Method == mcp.MethodListen:
+		return c.acceptListen(req)
+	}
+	return c.edge.Accept(c.alive, edge.Connection, req, c.send, c.edge.Answer)
+}
+
+// acceptListen follows the result of a listen with the cancellation that stdio
+// also asks for. In that order a client takes the end for a graceful one.
+func (c *serverConn) acceptListen(req *transport.Request) (edge.Job, error) {
+	job, err := c.edge.Accept(c.open, edge.Connection, req, c.send, c.edge.Answer)
+	return func(refusal error) (outbox.Frame, error) {
+		body, cause := job(refusal)
+		if body == nil || cause != nil {
+			return body, cause
 		}
-		return nil
-	}
-	switch fault := c.edge.Admit(in); {
-	case fault != nil || req == nil:
-		return fault
-	case !req.ID.IsZero():
-		return c.start(req)
-	case req.Method != mcp.MethodCancelled:
-		_ = c.run(func() { c.edge.Notify(c.alive, req) }) // a notification gets no refusal
-	}
-	return nil
+		return func(dst []byte) []byte { return edge.Cancellation(req.ID).Append(append(body(dst), '\n')) }, nil
+	}, err
 }
 
-// A serverCall is a request of the current revision, and its Notifier.
-type serverCall struct {
-	conn   *serverConn
-	req    *transport.Request
-	cancel context.CancelCauseFunc
-	over   atomic.Bool // answered, or cancelled by the client
-}
-
-func (call *serverCall) Notify(ctx context.Context, n transport.Notification) error {
-	m, late := n.Message(call.req), false
-	err := call.conn.out.Send(ctx, func(dst []byte) []byte {
-		if late = call.over.Load(); late { // checked here, so that it cannot follow the response
-			return dst
-		}
-		return append(m.Append(dst), '\n')
-	})
-	if late {
-		return outbox.ErrClosed
-	}
-	return err
-}
-
-func (c *serverConn) start(req *transport.Request) *jsonrpc.Error {
-	ctx, cancel := context.WithCancelCause(c.alive)
-	call := &serverCall{conn: c, req: req, cancel: cancel}
-	c.mu.Lock()
-	taken := c.calls[req.ID] != nil
-	if !taken {
-		c.calls[req.ID] = call
-	}
-	c.mu.Unlock()
-	if taken {
-		cancel(nil)
-		return edge.DuplicateID(req.ID)
-	}
-	fault := c.run(func() {
-		if response, _ := c.edge.Call(ctx, req, call); c.end(call) {
-			_ = c.send(c.alive, response.Append) // a failed write ends the connection
-		}
-	})
-	if fault != nil {
-		c.end(call)
-	}
-	return fault
-}
-
-// end frees the call's id, and reports whether the client still awaits a response.
-func (c *serverConn) end(call *serverCall) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if call.over.Swap(true) {
-		return false
-	}
-	delete(c.calls, call.req.ID)
-	call.cancel(nil)
-	return true
-}
-
-func (c *serverConn) cancel(id jsonrpc.ID) {
-	c.mu.Lock()
-	call := c.calls[id]
-	c.mu.Unlock()
-	if call != nil {
-		c.end(call)
-	}
-}
-
-// run gives job to an idle worker, whose stack has grown already, or to a new one.
-func (c *serverConn) run(job func()) *jsonrpc.Error {
+// start gives job to an idle worker, whose stack has grown already, or to a new one.
+func (c *serverConn) start(job edge.Job) error {
 	if !c.takeSlot() {
 		return edge.Unavailable("%d requests are in flight already (the MaxCalls option)", c.opts.MaxCalls)
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.closed {
+	c.closing.Lock()
+	defer c.closing.Unlock()
+	if c.open.Err() != nil {
 		<-c.slots
 		return edge.Unavailable("%v", transport.ErrShutdown)
 	}
@@ -188,7 +138,7 @@ func (c *serverConn) run(job func()) *jsonrpc.Error {
 	default:
 		c.workers.Go(func() {
 			for next := job; next != nil; next = <-c.work {
-				next()
+				c.finish(next, nil)
 				<-c.slots
 			}
 		})
@@ -218,19 +168,14 @@ func (c *serverConn) takeSlot() bool {
 
 func (c *serverConn) shutdown() error {
 	defer c.abort(nil)
-	c.mu.Lock()
-	c.closed = true
+	c.closing.Lock()
+	c.endInput(transport.ErrShutdown)
 	close(c.work)
-	for _, call := range c.calls {
-		if call.req.Method == mcp.MethodListen {
-			call.cancel(transport.ErrShutdown)
-		}
-	}
-	c.mu.Unlock()
+	c.closing.Unlock()
 
 	done := make(chan error, 1)
 	go func() {
-		c.legacy.EndInput()
+		c.legacy.Wait()
 		c.workers.Wait()
 		done <- c.out.Close(context.Background())
 	}()

@@ -145,7 +145,7 @@ func TestServeEnds(t *testing.T) {
 		defer cancel()
 		var buf bytes.Buffer
 		require.NoError(t, stdio.ServeStream(ctx, input(servingLine(1, "5s", "")+servingLine(2, mcp.MethodListen, "")), &buf, servingHandler, nil))
-		assert.Regexp(t, `"id":2,"result".*\n.*"id":1,"result"`, buf.String())
+		assert.Regexp(t, `"id":2,"result".*\n.*"notifications/cancelled".*"requestId":2}}\n.*"id":1,"result"`, buf.String())
 	})
 }
 

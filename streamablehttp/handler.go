@@ -7,8 +7,8 @@ import (
 
 	"github.com/towpath-mcp/towpath/internal/edge"
 	"github.com/towpath-mcp/towpath/internal/guard"
+	"github.com/towpath-mcp/towpath/internal/serveold"
 	"github.com/towpath-mcp/towpath/jsonrpc"
-	"github.com/towpath-mcp/towpath/legacy"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/transport"
 )
@@ -18,8 +18,8 @@ type Handler struct {
 	opts     Options
 	edge     *edge.Server
 	guard    *guard.Guard
-	tracker  edge.Tracker
-	legacy   *legacy.Server
+	tracker  *edge.Tracker
+	legacy   *serveold.Server
 	endpoint http.Handler
 	draining atomic.Bool
 }
@@ -31,18 +31,24 @@ func NewHandler(h transport.Handler, opts *Options) *Handler {
 		opts:    o,
 		edge:    edge.NewServer(h, o.Logger, o.MaxDepth, o.Legacy.MinRevision, o.Legacy.Count),
 		guard:   guard.New(o.AllowedOrigins, o.AllowedHosts),
-		tracker: edge.Tracker{Heartbeat: o.Heartbeat, MaxStreams: o.MaxStreams},
+		tracker: edge.NewTracker(o.Heartbeat, o.MaxStreams),
 	}
-	handler.legacy = legacy.NewServer(handler.edge, &handler.tracker, o.Legacy)
-	handler.endpoint = handler.guarded(http.HandlerFunc(handler.serve))
+	handler.legacy = serveold.NewServer(handler.edge, handler.tracker, o.Legacy)
+	handler.endpoint = handler.guarded(handler.route)
 	return handler
 }
 
 // ServeHTTP implements [http.Handler].
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) { h.endpoint.ServeHTTP(w, r) }
 
-// guarded puts the guards and Auth in front of next.
-func (h *Handler) guarded(next http.Handler) http.Handler {
+// guarded puts the guards and Auth in front of serve, and sends its refusal.
+func (h *Handler) guarded(serve func(http.ResponseWriter, *edge.Reply) error) http.Handler {
+	var next http.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		reply := edge.NewReply(w, r, h.opts.WriteTimeout)
+		if err := serve(w, reply); err != nil {
+			reply.Fail(err)
+		}
+	})
 	if h.opts.Auth != nil {
 		next = h.opts.Auth(next)
 	}
@@ -52,7 +58,7 @@ func (h *Handler) guarded(next http.Handler) http.Handler {
 			w.Header().Set("Connection", "close")
 		}
 		if err := h.guard.Check(w.Header(), r); err != nil {
-			h.newExchange(w, r).Fail(jsonrpc.ID{}, edge.Refusal(http.StatusForbidden, "%v", err))
+			edge.NewReply(w, r, h.opts.WriteTimeout).Fail(edge.Refusal(http.StatusForbidden, "%v", err))
 		} else if guard.IsPreflight(r) {
 			w.WriteHeader(http.StatusNoContent)
 		} else {
@@ -61,101 +67,63 @@ func (h *Handler) guarded(next http.Handler) http.Handler {
 	})
 }
 
-// An exchange is all that one request needs, in one allocation.
-type exchange struct {
-	edge.Reply
-	task edge.Task
-	in   edge.Incoming
-}
-
-func (h *Handler) newExchange(w http.ResponseWriter, r *http.Request) *exchange {
-	x := new(exchange)
-	x.Init(w, r, h.opts.WriteTimeout)
-	return x
-}
-
-// Notify implements [transport.Notifier].
-func (x *exchange) Notify(ctx context.Context, n transport.Notification) error {
-	m := n.Message(x.in.Request)
-	return x.Send(ctx, &m)
-}
-
-func (h *Handler) serve(w http.ResponseWriter, r *http.Request) {
-	x := h.newExchange(w, r)
-	if err := h.route(w, x); err != nil {
-		x.Fail(x.in.ID, err)
-	}
-}
-
-// route serves a request, or returns its refusal.
-func (h *Handler) route(w http.ResponseWriter, x *exchange) error {
-	r, fallback := x.Request, h.opts.Fallback
-	if r.Method != http.MethodPost {
-		if fallback == nil {
-			return h.legacy.ServeOther(&x.Reply)
-		}
-		fallback.ServeHTTP(w, r)
-		return nil
-	}
-	switch body, err := h.read(x); {
+func (h *Handler) route(w http.ResponseWriter, r *edge.Reply) error {
+	body, err := h.read(r)
+	switch {
 	case err != nil:
 		return err
-	case !legacy.Claims(r.Header, &x.in):
-		return h.serveCurrent(x)
-	case fallback == nil:
-		return h.legacy.ServePost(&x.Reply, &x.in)
-	default:
-		h.legacy.CountForeign(r.Header, &x.in)
-		unread(r, body)
-		fallback.ServeHTTP(w, r)
-		return nil
+	case r.Request.Method == http.MethodPost && !serveold.Claims(r.Request.Header, &r.In):
+		return h.serveCurrent(r)
+	case h.opts.Fallback == nil:
+		return h.legacy.Serve(r)
 	}
+	h.legacy.CountForeign(r)
+	unread(r.Request, body)
+	h.opts.Fallback.ServeHTTP(w, r.Request)
+	return nil
 }
 
-func (h *Handler) read(x *exchange) ([]byte, error) {
-	body, err := edge.ReadBody(x.Request, h.opts.MaxMessageBytes)
-	if err == nil {
-		x.in = edge.Parse(body, h.opts.MaxDepth)
+// read fills in r.In, if the request is a POST.
+func (h *Handler) read(r *edge.Reply) (body []byte, err error) {
+	if r.Request.Method == http.MethodPost {
+		if body, err = edge.ReadBody(r.Request, h.opts.MaxMessageBytes); err == nil {
+			r.In = edge.Parse(body, h.edge.MaxDepth)
+		}
 	}
 	return body, err
 }
 
-func (h *Handler) serveCurrent(x *exchange) error {
-	ctx, req := x.Request.Context(), x.in.Request
+func (h *Handler) serveCurrent(r *edge.Reply) error {
+	ctx, req := r.Request.Context(), r.In.Request
 	if req != nil {
-		req.Transport, req.Header, req.Principal = transport.KindStreamableHTTP, x.Request.Header, transport.PrincipalFrom(ctx)
+		req.Transport, req.Header, req.Principal = transport.KindStreamableHTTP, r.Request.Header, transport.PrincipalFrom(ctx)
 		req.Mirrored = !req.ID.IsZero()
 	}
-	switch fault := h.edge.Admit(&x.in); {
-	case fault != nil:
-		return edge.BadRequest(fault)
+	switch err := h.edge.Admit(&r.In); {
+	case err != nil:
+		return err
 	case req == nil:
-		x.Empty(http.StatusAccepted)
 	case req.ID.IsZero():
 		h.edge.Notify(ctx, req)
-		x.Empty(http.StatusAccepted)
 	case req.Method == mcp.MethodListen:
-		ctx, done, err := h.tracker.AddStream(&x.Reply)
-		if err != nil {
-			return err
-		}
-		defer done()
-		h.call(ctx, x)
+		return h.tracker.Stream(r, func(ctx context.Context) error { return h.call(ctx, r) })
 	default:
-		x.task.Heart = &x.Reply
-		h.tracker.Add(&x.task)
-		defer h.tracker.Remove(&x.task)
-		h.call(ctx, x)
+		h.tracker.Add(r)
+		defer h.tracker.Remove(r)
+		return h.call(ctx, r)
 	}
+	r.End(http.StatusAccepted)
 	return nil
 }
 
-func (h *Handler) call(ctx context.Context, x *exchange) {
-	response, err := h.edge.Call(ctx, x.in.Request, x)
-	if response.Error != nil && response.Error.Code == jsonrpc.CodeMethodNotFound {
+func (h *Handler) call(ctx context.Context, r *edge.Reply) error {
+	result, err := h.edge.Answer(ctx, r.In.Request, r)
+	response := h.edge.Response(ctx, r.In.ID, result, err)
+	if err != nil && response.Error.Code == jsonrpc.CodeMethodNotFound {
 		err = &edge.StatusError{Status: http.StatusNotFound, Wire: response.Error}
 	}
-	x.Finish(response.Append, err)
+	r.Finish(response.Append, err)
+	return nil
 }
 
 // Ready answers a load balancer's health check: 200, or 503 once
@@ -176,5 +144,7 @@ func (h *Handler) Drain() { h.draining.Store(true) }
 // are cancelled.
 func (h *Handler) Shutdown(ctx context.Context) error {
 	h.Drain()
-	return h.legacy.Shutdown(ctx)
+	h.tracker.EndStreams()
+	defer h.legacy.Close()
+	return h.tracker.Wait(ctx)
 }

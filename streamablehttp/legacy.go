@@ -6,7 +6,7 @@ import (
 	"net/http"
 
 	"github.com/towpath-mcp/towpath/internal/edge"
-	"github.com/towpath-mcp/towpath/legacy"
+	"github.com/towpath-mcp/towpath/internal/serveold"
 )
 
 // IsLegacy reports whether r comes from a client of a revision before
@@ -18,7 +18,7 @@ func IsLegacy(r *http.Request) bool {
 	body, _ := io.ReadAll(io.LimitReader(r.Body, edge.DefaultMaxMessageBytes)) // the next reader meets the same error
 	unread(r, body)
 	in := edge.Parse(body, 0)
-	return legacy.Claims(r.Header, &in)
+	return serveold.Claims(r.Header, &in)
 }
 
 func unread(r *http.Request, body []byte) {
@@ -40,25 +40,16 @@ func (h *Handler) MountSSE(mux interface{ Handle(string, http.Handler) }) {
 // handler must be mounted too. A relative URL survives any path prefix, and an
 // empty one is the stream's own.
 func (h *Handler) SSE(messageURL string) http.Handler {
-	return h.guarded(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		x := h.newExchange(w, r)
-		var err error
-		switch r.Method {
-		case http.MethodGet:
+	return h.guarded(func(_ http.ResponseWriter, r *edge.Reply) error {
+		if r.Request.Method == http.MethodGet {
 			// Replies cannot wait for a slow client, so they get room for a whole message.
-			x.QueueLimit = h.opts.MaxMessageBytes
-			err = h.legacy.ServeEvents(&x.Reply, messageURL)
-		case http.MethodPost:
-			if r.URL.RawQuery == "" { // a client that tries Streamable HTTP first falls back on this
-				err = x.NotAllowed(http.MethodGet)
-			} else if _, err = h.read(x); err == nil {
-				err = h.legacy.ServeMessage(&x.Reply, &x.in)
-			}
-		default:
-			err = x.NotAllowed("GET, POST")
+			r.QueueLimit = h.opts.MaxMessageBytes
+			return h.legacy.ServeEvents(r, messageURL)
+		} else if r.Request.Method != http.MethodPost || r.Request.URL.RawQuery == "" {
+			return r.NotAllowed(http.MethodGet) // a client that tries Streamable HTTP first falls back on this
+		} else if _, err := h.read(r); err != nil {
+			return err
 		}
-		if err != nil {
-			x.Fail(x.in.ID, err)
-		}
-	}))
+		return h.legacy.ServeMessage(r)
+	})
 }

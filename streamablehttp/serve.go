@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/towpath-mcp/towpath/internal/edge"
 	"github.com/towpath-mcp/towpath/transport"
 )
 
@@ -69,7 +70,9 @@ func (h *Handler) routes() http.Handler {
 		h.MountSSE(mux)
 	}
 	if h.opts.Auth != nil {
-		mux.Handle("/.well-known/", h.guarded(http.NotFoundHandler()))
+		mux.Handle("/.well-known/", h.guarded(func(http.ResponseWriter, *edge.Reply) error {
+			return edge.Refusal(http.StatusNotFound, "there is no such metadata")
+		}))
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/mcp" { // nearly every request, so it skips the router

@@ -207,3 +207,18 @@ func TestHandlerServesAConnection(t *testing.T) {
 	}
 	require.NoError(t, h.Shutdown(t.Context()))
 }
+
+func TestHandlerKeepsADeadlineOnSmallResponses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newServingNet(t)
+		web := &http.Server{Handler: streamablehttp.NewHandler(servingServer(), nil), WriteTimeout: 2 * time.Second}
+		go web.Serve(n) //nolint:errcheck // it ends with Close
+		defer web.Close()
+		near, far := net.Pipe()
+		n.conns <- far
+		require.NoError(t, servingPost(servingEcho("unread")).Write(near))
+		time.Sleep(time.Minute)
+		_, err := near.Read(make([]byte, 1))
+		require.ErrorIs(t, err, io.EOF)
+	})
+}

@@ -129,7 +129,7 @@ func TestHandlerTellsOfErrors(t *testing.T) {
 		{nil, 200, "-32603"},
 		{jsonrpc.Errorf(mcp.CodeUnavailable, "later"), 503, "Retry-After"},
 		{mcp.MissingCapability(mcp.ClientCapabilities{}), 400, "-32021"},
-		{&transport.ScopeError{Scopes: []string{"a", "b\"\r\nX: y"}}, 403, `scope="a b???X:?y"`},
+		{&transport.ScopeError{Scopes: []string{"a", "b\"\r\nX: y"}}, 403, `scope="a b???X: y"`},
 	} {
 		h := streamablehttp.NewHandler(transport.HandlerFunc(func(context.Context, *transport.Request, transport.Notifier) (transport.Result, error) {
 			if c.err == nil {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -47,6 +48,7 @@ type Server struct {
 	MaxDepth  int
 	Revisions []mcp.Revision // those served, newest first
 	Count     func(mcp.Revision, transport.Kind)
+	Calls     Roster
 }
 
 // NewServer returns a Server of the revisions from oldest on. Zero values mean defaults.
@@ -54,28 +56,45 @@ func NewServer(h transport.Handler, logger *slog.Logger, maxDepth int, oldest mc
 	if count == nil {
 		count = func(mcp.Revision, transport.Kind) {}
 	}
-	served := slices.DeleteFunc(mcp.Revisions(), func(r mcp.Revision) bool { return r < min(oldest, mcp.Latest) })
-	return &Server{Handler: h, Logger: cmp.Or(logger, slog.Default()), MaxDepth: maxDepth, Revisions: served, Count: count}
+	return &Server{
+		Handler: h, Logger: cmp.Or(logger, slog.Default()), MaxDepth: max(maxDepth, 0), Count: count,
+		Revisions: slices.DeleteFunc(mcp.Revisions(), func(r mcp.Revision) bool { return r < min(oldest, mcp.Latest) }),
+		Calls:     Roster{calls: map[callKey]*call{}},
+	}
 }
 
 // Admit checks what the current revision asks of every message.
-func (s *Server) Admit(in *Incoming) *jsonrpc.Error {
+func (s *Server) Admit(in *Incoming) error {
 	req := in.Request
 	if req == nil {
 		return s.Stray(in)
-	}
-	revision := req.Meta.Revision
-	switch {
-	case req.ID.IsZero():
+	} else if req.ID.IsZero() {
 		return CheckHeaders(req)
-	case revision == "":
-		return req.Meta.Check()
 	}
 	// A future revision may have other rules for the rest, so it is told first.
-	if header := req.Header.Get(mirror.Revision); revision != mcp.Latest && (header == "" || header == string(revision)) {
+	revision, header := req.Meta.Revision, mcp.Revision(req.Header.Get(mirror.Revision))
+	if revision != "" && revision != mcp.Latest && (header == "" || header == revision) {
 		return mcp.UnsupportedRevision(revision, s.Revisions)
 	}
-	return cmp.Or(req.Meta.Check(), CheckHeaders(req))
+	return cmp.Or(BadRequest(req.Meta.Check()), CheckHeaders(req))
+}
+
+// CheckHeaders is the part of Admit that holds in every revision.
+func CheckHeaders(req *transport.Request) error {
+	if req.ID.IsZero() && !strings.HasPrefix(req.Method, "notifications/") { // it would run unseen
+		return Refusal(http.StatusBadRequest, `invalid message: %.100q needs an "id"`, req.Method)
+	}
+	return BadRequest(mirror.CheckStandard(req))
+}
+
+// Stray returns what is wrong with a message that is no request or notification.
+func (s *Server) Stray(in *Incoming) error {
+	if in.Batch != nil {
+		return Refusal(http.StatusBadRequest, "only revision %s has batches", mcp.Revision20250326)
+	} else if in.Fault == nil {
+		s.Logger.Warn("skipped a response that nothing awaits", "id", fmt.Sprintf("%.100s", in.ID))
+	}
+	return BadRequest(in.Fault)
 }
 
 // Handle calls the handler. A panic costs only this request.
@@ -100,51 +119,33 @@ func (s *Server) contain(req *transport.Request, err *error) {
 	}
 }
 
-// Call answers a request of the current revision. The error, if any, is the
-// one that the response tells of.
-func (s *Server) Call(ctx context.Context, req *transport.Request, n transport.Notifier) (jsonrpc.Message, error) {
+// Answer returns the result of a request of the current revision.
+func (s *Server) Answer(ctx context.Context, req *transport.Request, n transport.Notifier) (jsonrpc.Object, error) {
 	s.Count(mcp.Latest, req.Transport)
 	res, err := s.Handle(ctx, req, n)
 	switch {
 	case req.Method == mcp.MethodListen && ctx.Err() != nil && errors.Is(err, ctx.Err()):
 		res = transport.Result{} // the way in which a client's connection ends a listen
 	case err != nil:
-		return s.Failure(ctx, req.ID, err), err
+		return nil, err
 	case req.Method == mcp.MethodDiscover:
 		res.Body = res.Body.With("supportedVersions", codec.MustMarshal(s.Revisions))
 	}
-	return res.Message(req), nil
+	return res.Message(req).Result, nil
 }
 
-// Failure returns the response that tells of err, and logs what it leaves out.
-func (s *Server) Failure(ctx context.Context, id jsonrpc.ID, err error) jsonrpc.Message {
+// Response returns the message that tells of result or err, and logs what it leaves out.
+func (s *Server) Response(ctx context.Context, id jsonrpc.ID, result jsonrpc.Object, err error) jsonrpc.Message {
+	if err == nil {
+		return jsonrpc.Message{ID: id, Result: result}
+	}
 	wire, told := transport.WireError(err)
 	if cause, ok := errors.AsType[*jsonrpc.Error](context.Cause(ctx)); ok && !told {
 		wire = cause // the transport gave up on the call, and says why
 	} else if !told && ctx.Err() == nil {
-		s.Logger.ErrorContext(ctx, "a request failed", "id", id.String(), "error", err)
+		s.Logger.ErrorContext(ctx, "a request failed", "id", fmt.Sprintf("%.100s", id), "error", err)
 	}
 	return jsonrpc.Message{ID: id, Error: wire}
-}
-
-// CheckHeaders is the part of Admit that holds in every revision.
-func CheckHeaders(req *transport.Request) *jsonrpc.Error {
-	if req.ID.IsZero() && !strings.HasPrefix(req.Method, "notifications/") { // it would run unseen
-		return jsonrpc.Errorf(jsonrpc.CodeInvalidRequest, `invalid message: %.100q needs an "id"`, req.Method)
-	}
-	return mirror.CheckStandard(req)
-}
-
-// Stray returns what is wrong with a message that is no request or notification.
-func (s *Server) Stray(in *Incoming) *jsonrpc.Error {
-	switch {
-	case in.Fault != nil:
-		return in.Fault
-	case in.Batch != nil:
-		return jsonrpc.Errorf(jsonrpc.CodeInvalidRequest, "only revision %s has batches", mcp.Revision20250326)
-	}
-	s.Logger.Warn("skipped a response that nothing awaits", "id", fmt.Sprintf("%.100s", in.ID))
-	return nil
 }
 
 // Notify hands a client's notification to the handler.
@@ -152,21 +153,4 @@ func (s *Server) Notify(ctx context.Context, req *transport.Request) {
 	if _, err := s.Handle(ctx, req, transport.Discard); err != nil {
 		s.Logger.DebugContext(ctx, "a notification was not taken", "method", req.Method, "error", err)
 	}
-}
-
-// CancelledID returns the id that a notifications/cancelled names, or the zero ID.
-func CancelledID(req *transport.Request) jsonrpc.ID {
-	var id jsonrpc.ID
-	_ = id.UnmarshalJSON(req.Params.Get("requestId")) // a malformed cancellation is ignored
-	return id
-}
-
-// Unavailable returns the error for a request that was not run and may be sent again.
-func Unavailable(format string, args ...any) *jsonrpc.Error {
-	return jsonrpc.Errorf(mcp.CodeUnavailable, format, args...)
-}
-
-// DuplicateID returns the error for a request whose id is in use.
-func DuplicateID(id jsonrpc.ID) *jsonrpc.Error {
-	return jsonrpc.Errorf(jsonrpc.CodeInvalidRequest, "a request with the id %.100s is still in flight", id)
 }

@@ -1,12 +1,11 @@
 package edge
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -14,64 +13,55 @@ import (
 	"github.com/towpath-mcp/towpath/internal/outbox"
 	"github.com/towpath-mcp/towpath/internal/sse"
 	"github.com/towpath-mcp/towpath/jsonrpc"
-	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/transport"
 )
 
 const (
-	// bufferedSize is what net/http buffers and measures by itself. So little
-	// cannot block, and needs no deadline.
+	// bufferedSize is what net/http buffers and measures by itself.
 	bufferedSize = 2048
 	// writeSize is how much must get through within one write timeout.
 	writeSize = 256 << 10
 )
 
-// A Reply is the response to one HTTP request: JSON, unless something has to
-// be sent before the end, which makes it an event stream. It is safe for
-// concurrent use, and leaves the ResponseWriter alone after Close.
-type Reply struct {
-	Request *http.Request
-	// QueueLimit, if set before the first event, replaces [outbox.DefaultLimit].
-	QueueLimit int
-
-	w       http.ResponseWriter
-	timeout time.Duration
-	endless bool // see [Tracker.AddStream]
-
-	mu     sync.Mutex
-	events *outbox.Outbox // nil until the stream starts
-	closed bool
-}
-
-// Init prepares r. Each write gets timeout, in place of the http.Server's
-// WriteTimeout, which would cut long calls short.
-func (r *Reply) Init(w http.ResponseWriter, req *http.Request, timeout time.Duration) {
-	r.w, r.Request, r.timeout = w, req, timeout
-	if server := serverOf(req); server != nil && server.WriteTimeout > 0 {
-		r.setDeadline(time.Time{})
-	}
-}
-
-// Header returns the response's headers, for use before anything is sent.
-func (r *Reply) Header() http.Header { return r.w.Header() }
-
-// untilExpiry returns the request's context, cut off when its credential expires.
-func (r *Reply) untilExpiry() (context.Context, context.CancelCauseFunc) {
-	ctx, cancel := context.WithCancelCause(r.Request.Context())
-	p := transport.PrincipalFrom(ctx)
-	if p == nil || p.Expiry.IsZero() {
-		return ctx, cancel
-	}
-	timer := time.AfterFunc(time.Until(p.Expiry), func() { cancel(errExpired) })
-	return ctx, func(cause error) { timer.Stop(); cancel(cause) }
-}
-
 var (
-	errExpired  = errors.New("the credential has expired")
 	errNoAccept = Refusal(http.StatusNotAcceptable, "this needs an event stream, and the Accept header rules out text/event-stream")
 	errNoFlush  = &StatusError{http.StatusInternalServerError, jsonrpc.Errorf(jsonrpc.CodeInternalError,
 		"this needs an event stream, and the server's http.ResponseWriter has neither Flush nor Unwrap")}
 )
+
+// A Reply is the response to one HTTP request: JSON, unless something has to
+// be sent before the end, which makes it an event stream. It is safe for
+// concurrent use, and leaves the ResponseWriter alone after End or Finish.
+type Reply struct {
+	Request *http.Request
+	In      Incoming // what a POST holds
+	// QueueLimit, if set before the first event, is how many bytes may wait for the client.
+	QueueLimit int
+
+	w        http.ResponseWriter
+	timeout  time.Duration
+	deadline time.Time // of writes; the writer's own
+	bounded  bool      // the http.Server has a WriteTimeout
+	endless  bool      // see [Tracker.Stream]
+
+	mu     sync.Mutex
+	events *outbox.Outbox // nil until the stream starts
+	ended  bool
+}
+
+// NewReply returns a Reply where each write gets timeout, in place of the
+// http.Server's WriteTimeout, which would cut long calls short.
+func NewReply(w http.ResponseWriter, req *http.Request, timeout time.Duration) *Reply {
+	r := &Reply{w: w, Request: req, timeout: timeout}
+	if server := serverOf(req); server != nil && server.WriteTimeout > 0 {
+		r.bounded = true
+		r.setDeadline(time.Time{})
+	}
+	return r
+}
+
+// Header returns the response's headers, for use before anything is sent.
+func (r *Reply) Header() http.Header { return r.w.Header() }
 
 // CheckStream returns why the reply cannot be an event stream, or nil.
 func (r *Reply) CheckStream() error {
@@ -90,48 +80,44 @@ func (r *Reply) CheckStream() error {
 	}
 }
 
-// Event sends what frame appends, and starts the stream if need be. It waits,
-// within ctx, while the client is behind. If there can be no stream, it sends nothing.
-func (r *Reply) Event(ctx context.Context, frame func([]byte) []byte) error {
-	return r.event(ctx, frame, false)
-}
-
-// EventNow is Event for a sender with nothing else to do: see [outbox.Outbox.SendNow].
-func (r *Reply) EventNow(ctx context.Context, frame func([]byte) []byte) error {
-	return r.event(ctx, frame, true)
-}
-
-func (r *Reply) event(ctx context.Context, frame func([]byte) []byte, now bool) error {
+// Event sends frame, and starts the stream if need be. It waits, within ctx,
+// while the client is behind. If there can be no stream, it sends nothing.
+func (r *Reply) Event(ctx context.Context, frame outbox.Frame) error {
 	r.mu.Lock()
-	if r.events == nil && !r.closed && r.CheckStream() == nil {
+	if r.events == nil && !r.ended && r.CheckStream() == nil {
 		r.setStreamHeaders()
 		r.events = outbox.New((*flusher)(r), r.QueueLimit, nil)
 	}
-	events, closed := r.events, r.closed
+	events, ended := r.events, r.ended
 	r.mu.Unlock()
-	switch {
-	case closed:
-		return outbox.ErrClosed
-	case events == nil:
-		return nil
-	}
-	unlessClosed := func(dst []byte) []byte {
+	unlessEnded := func(dst []byte) []byte {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if r.closed { // the last event may have overtaken this one
+		if r.ended { // the last event may have overtaken this one
 			return dst
 		}
 		return frame(dst)
 	}
-	if now {
-		return events.SendNow(ctx, unlessClosed)
+	switch {
+	case ended:
+		return outbox.ErrClosed
+	case events == nil:
+		return nil
+	case r.endless && ctx != NoWait: // changes come one by one, from a sender with nothing else to do
+		return events.SendNow(ctx, unlessEnded)
 	}
-	return events.Send(ctx, unlessClosed)
+	return events.Send(ctx, unlessEnded)
 }
 
-// Send sends m as an event. On a stream of changes, which come one by one, it does so at once.
+// Send sends m as an event.
 func (r *Reply) Send(ctx context.Context, m *jsonrpc.Message) error {
-	return r.event(ctx, func(dst []byte) []byte { return sse.AppendMessage(dst, "", m.Append) }, r.endless)
+	return r.Event(ctx, func(dst []byte) []byte { return sse.AppendMessage(dst, "", m.Append) })
+}
+
+// Notify implements [transport.Notifier] for the request that r answers.
+func (r *Reply) Notify(ctx context.Context, n transport.Notification) error {
+	m := n.Message(r.In.Request)
+	return r.Send(ctx, &m)
 }
 
 // Beat sends a comment, unless the client is behind.
@@ -139,25 +125,21 @@ func (r *Reply) Beat() {
 	_ = r.Event(NoWait, func(dst []byte) []byte { return append(dst, sse.Heartbeat...) }) // the next one may do
 }
 
-// Close ends the reply, and waits until its events are written.
-func (r *Reply) Close() {
-	if events, _ := r.end(); events != nil {
-		_ = events.Close(context.Background()) // each write has a deadline, and a failed one has nobody to tell
-	}
-}
-
-// end stops other senders. It reports whether the caller is the first to do so.
+// end stops other senders. Only its first caller may write, and then only if there are no events.
 func (r *Reply) end() (events *outbox.Outbox, first bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	first, r.closed = !r.closed, true
+	first, r.ended = !r.ended, true
 	return r.events, first
 }
 
-// Empty ends the reply with a status and no body.
-func (r *Reply) Empty(status int) {
-	if events, first := r.end(); first && events == nil {
+// End ends the reply. It waits until the events are written, or sends status if there were none.
+func (r *Reply) End(status int) {
+	events, first := r.end()
+	if events == nil && first {
 		r.w.WriteHeader(status)
+	} else if events != nil && events.Close(context.Background()) == nil && first { // each write has a deadline
+		r.setDeadline(time.Now().Add(r.timeout)) // for the end of the body
 	}
 }
 
@@ -168,22 +150,21 @@ func (r *Reply) NotAllowed(allowed string) error {
 }
 
 // Fail ends the reply with a refusal.
-func (r *Reply) Fail(id jsonrpc.ID, err error) {
+func (r *Reply) Fail(err error) {
 	wire, _ := transport.WireError(err)
-	m := jsonrpc.Message{ID: id, Error: wire}
+	m := jsonrpc.Message{ID: r.In.ID, Error: wire}
 	r.Finish(m.Append, err)
 }
 
 // Finish ends the reply with the JSON that body appends. If that tells of an
 // error, cause is the error, and picks the status unless a stream has started.
-func (r *Reply) Finish(body func([]byte) []byte, cause error) {
+func (r *Reply) Finish(body outbox.Frame, cause error) {
 	events, first := r.end()
 	if !first {
 		return
-	}
-	if events != nil {
-		_ = events.Send(context.Background(), func(dst []byte) []byte { return sse.AppendMessage(dst, "", body) }) // as in Close
-		r.Close()
+	} else if events != nil {
+		_ = events.SendNow(context.Background(), func(dst []byte) []byte { return sse.AppendMessage(dst, "", body) }) // as in End
+		r.End(0)
 		return
 	}
 	buf := codec.NewBuffer()
@@ -200,49 +181,11 @@ func (r *Reply) Finish(body func([]byte) []byte, cause error) {
 	if len(buf.B) > bufferedSize {
 		header["Content-Length"] = []string{strconv.Itoa(len(buf.B))}
 	}
-	r.w.WriteHeader(status)
-	if len(buf.B) > bufferedSize {
+	if r.w.WriteHeader(status); len(buf.B) > bufferedSize || r.bounded {
 		_ = r.write(buf.B) // the client is gone
 	} else {
-		_, _ = r.w.Write(buf.B) // likewise
+		_, _ = r.w.Write(buf.B) // likewise; so little blocks only behind pipelined responses
 	}
-}
-
-// statusOf returns the status for err, and adds the headers that go with it.
-func statusOf(err error, header http.Header) int {
-	if err == nil {
-		return http.StatusOK
-	}
-	if refusal, ok := errors.AsType[*StatusError](err); ok {
-		return refusal.Status
-	}
-	if scope, ok := errors.AsType[*transport.ScopeError](err); ok {
-		header.Set("WWW-Authenticate", `Bearer error="insufficient_scope", scope="`+scopeList(scope.Scopes)+`"`)
-		return http.StatusForbidden
-	}
-	switch wire, _ := transport.WireError(err); wire.Code {
-	case mcp.CodeHeaderMismatch, mcp.CodeMissingCapability, mcp.CodeUnsupportedRevision:
-		return http.StatusBadRequest
-	case mcp.CodeUnavailable:
-		header.Set("Retry-After", "1")
-		return http.StatusServiceUnavailable
-	}
-	return http.StatusOK
-}
-
-// scopeList joins scopes for a quoted string. What RFC 6749 does not allow in
-// a scope becomes a question mark.
-func scopeList(scopes []string) string {
-	scopes = slices.Clone(scopes)
-	for i, scope := range scopes {
-		scopes[i] = strings.Map(func(c rune) rune {
-			if c <= ' ' || c > '~' || c == '"' || c == '\\' {
-				return '?'
-			}
-			return c
-		}, scope)
-	}
-	return strings.Join(scopes, " ")
 }
 
 func (r *Reply) setStreamHeaders() {
@@ -254,7 +197,9 @@ func (r *Reply) setStreamHeaders() {
 
 func (r *Reply) write(data []byte) error {
 	for part := range slices.Chunk(data, writeSize) {
-		r.setDeadline(time.Now().Add(r.timeout))
+		if time.Until(r.deadline) < r.timeout { // with some slack, so that a busy stream seldom moves it
+			r.setDeadline(time.Now().Add(r.timeout + r.timeout/32))
+		}
 		if _, err := r.w.Write(part); err != nil {
 			return err
 		}
@@ -263,6 +208,7 @@ func (r *Reply) write(data []byte) error {
 }
 
 func (r *Reply) setDeadline(t time.Time) {
+	r.deadline = t
 	_ = http.NewResponseController(r.w).SetWriteDeadline(t) // middleware may hide the connection
 }
 
@@ -272,9 +218,9 @@ type flusher Reply
 
 func (f *flusher) Write(data []byte) (int, error) {
 	r := (*Reply)(f)
-	if err := errors.Join(r.write(data), http.NewResponseController(r.w).Flush()); err != nil {
-		return 0, err
+	err := cmp.Or(r.write(data), http.NewResponseController(r.w).Flush())
+	if err == nil && r.Request.ProtoMajor > 1 { // there a deadline also ends a stream that is idle
+		r.setDeadline(time.Time{})
 	}
-	r.setDeadline(time.Time{}) // in HTTP/2 a deadline also ends a stream that is idle
-	return len(data), nil
+	return len(data), err
 }

@@ -6,8 +6,8 @@ import (
 	"io"
 	"mime"
 	"net/http"
+	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/towpath-mcp/towpath/jsonrpc"
@@ -22,25 +22,6 @@ const (
 	trustedLength = 512 << 10
 )
 
-// A StatusError is a refusal that has an HTTP status of its own.
-type StatusError struct {
-	Status int
-	Wire   *jsonrpc.Error
-}
-
-// Refusal returns an invalid-request error with a status.
-func Refusal(status int, format string, args ...any) *StatusError {
-	return &StatusError{status, jsonrpc.Errorf(jsonrpc.CodeInvalidRequest, format, args...)}
-}
-
-// BadRequest returns fault with the status 400.
-func BadRequest(fault *jsonrpc.Error) *StatusError {
-	return &StatusError{http.StatusBadRequest, fault}
-}
-
-func (e *StatusError) Error() string { return e.Wire.Error() }
-func (e *StatusError) Unwrap() error { return e.Wire }
-
 // ReadBody returns the body of a POST in memory of its own.
 func ReadBody(r *http.Request, limit int) ([]byte, error) {
 	if media := r.Header.Get("Content-Type"); !isJSON(media) {
@@ -49,38 +30,24 @@ func ReadBody(r *http.Request, limit int) ([]byte, error) {
 	if coding := r.Header.Get("Content-Encoding"); coding != "" && !strings.EqualFold(coding, "identity") {
 		return nil, Refusal(http.StatusUnsupportedMediaType, "the Content-Encoding %.100q is not supported", coding)
 	}
-	var body []byte
-	var err error
-	if r.ContentLength <= int64(limit) {
-		body, err = readAtMost(r, limit+1)
-	}
-	if outer, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return nil, Refusal(http.StatusRequestEntityTooLarge, "the body is longer than %d bytes", outer.Limit)
-	}
-	switch {
-	case r.ContentLength > int64(limit) || len(body) > limit:
-		return nil, Refusal(http.StatusRequestEntityTooLarge, "the body is longer than %d bytes (the MaxMessageBytes option)", limit)
-	case err != nil:
-		return nil, Refusal(http.StatusBadRequest, "reading the body: %v", err)
-	}
-	return body, nil
-}
-
-func readAtMost(r *http.Request, limit int) ([]byte, error) {
 	// One byte more than promised, since middleware may have replaced the body.
 	body := make([]byte, 0, min(max(r.ContentLength, 0), trustedLength)+1)
-	for len(body) < limit {
-		if len(body) == cap(body) {
-			body = slices.Grow(body, min(max(len(body), bytes.MinRead), limit-len(body)))
-		}
-		n, err := r.Body.Read(body[len(body):cap(body)])
-		if body = body[:len(body)+n]; err == io.EOF {
-			break
+	for err := error(nil); max(r.ContentLength, int64(len(body))) <= int64(limit); {
+		if err == io.EOF {
+			return body, nil
+		} else if outer, ok := errors.AsType[*http.MaxBytesError](err); ok {
+			return nil, Refusal(http.StatusRequestEntityTooLarge, "the body is longer than %d bytes", outer.Limit)
 		} else if err != nil {
-			return nil, err
+			return nil, Refusal(http.StatusBadRequest, "reading the body: %v", err)
 		}
+		if len(body) == cap(body) {
+			body = slices.Grow(body, min(max(len(body), bytes.MinRead), limit-len(body))+1)
+		}
+		var n int
+		n, err = r.Body.Read(body[len(body):cap(body)])
+		body = body[:len(body)+n]
 	}
-	return body, nil
+	return nil, Refusal(http.StatusRequestEntityTooLarge, "the body is longer than %d bytes (the MaxMessageBytes option)", limit)
 }
 
 func isJSON(header string) bool {
@@ -114,22 +81,15 @@ func accepts(header []string, media string) bool {
 				rank = 1
 			}
 			if ranges++; rank > best {
-				best, admitted = rank, !weightless(params)
+				best, admitted = rank, params == "" || !weightless.MatchString(params)
 			}
 		}
 	}
 	return admitted || ranges == 0
 }
 
-func weightless(params string) bool {
-	for param := range strings.SplitSeq(params, ";") {
-		if text, ok := strings.CutPrefix(strings.TrimSpace(param), "q="); ok {
-			weight, err := strconv.ParseFloat(text, 64)
-			return err == nil && weight == 0
-		}
-	}
-	return false
-}
+// weightless matches the parameters of a media range that is ruled out.
+var weightless = regexp.MustCompile(`(^|;)\s*q=0(\.0*)?\s*(;|$)`)
 
 // An Incoming is what one POST or one line holds.
 type Incoming struct {

@@ -6,164 +6,133 @@ import (
 	"sync"
 	"time"
 
-	"github.com/towpath-mcp/towpath/jsonrpc"
 	"github.com/towpath-mcp/towpath/transport"
 )
 
-// ticksPerBeat is how finely the one timer divides the heartbeat interval.
-const ticksPerBeat = 3
+const (
+	// ticksPerBeat is how finely the one timer divides the heartbeat interval.
+	ticksPerBeat = 3
+	// idlePoll is how often Wait looks, as http.Server's Shutdown does.
+	idlePoll = 10 * time.Millisecond
+)
+
+// A Task is a call or a stream in flight. Beat must not block, and may still come after Remove.
+type Task interface{ Beat() }
 
 // A Tracker knows the work in flight on an HTTP handler. One timer gives all
 // of it heartbeats, so that a quick call never sets a timer of its own.
 type Tracker struct {
-	Heartbeat  time.Duration
-	MaxStreams int
+	Heartbeat time.Duration
+	// EndStreams ends the streams and refuses new ones.
+	EndStreams context.CancelFunc
+
+	streams chan struct{} // one for each
 
 	mu      sync.Mutex
-	down    bool
-	tasks   map[*Task]struct{}
-	streams int
+	servers map[*http.Server]context.Context // see whileServing; nil stands for the handler
+	ticks   map[Task]int
 	ticking bool
-	idle    chan struct{}         // made by Shutdown, and closed with the last task
-	servers map[*http.Server]bool // those that carried a stream; true once shut down
 }
 
-// A Task is a call or a stream in flight.
-type Task struct {
-	// Heart, if set, gets the heartbeats. One may still come after Remove.
-	Heart interface{ Beat() }
-
-	cancel context.CancelCauseFunc // of a stream, which a shutdown ends at once
-	server *http.Server
-	ticks  int
+// NewTracker returns a Tracker with nothing in flight.
+func NewTracker(heartbeat time.Duration, maxStreams int) *Tracker {
+	open, end := context.WithCancel(context.Background())
+	return &Tracker{
+		Heartbeat: heartbeat, EndStreams: end, streams: make(chan struct{}, maxStreams),
+		servers: map[*http.Server]context.Context{nil: open}, ticks: map[Task]int{},
+	}
 }
 
-// Add tracks a call until Remove.
-func (t *Tracker) Add(task *Task) {
+// Add tracks task until Remove.
+func (t *Tracker) Add(task Task) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.add(task)
-}
-
-func (t *Tracker) add(task *Task) {
-	if t.tasks == nil {
-		t.tasks, t.servers = map[*Task]struct{}{}, map[*http.Server]bool{}
-	}
-	t.tasks[task] = struct{}{}
-	if !t.ticking {
+	if t.ticks[task] = 0; !t.ticking {
 		t.ticking = true
 		time.AfterFunc(t.Heartbeat/ticksPerBeat, t.tick)
 	}
 }
 
 // Remove ends the tracking of task.
-func (t *Tracker) Remove(task *Task) {
+func (t *Tracker) Remove(task Task) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	delete(t.tasks, task)
-	if task.cancel != nil {
-		t.streams--
-	}
-	if t.idle != nil && len(t.tasks) == 0 {
-		close(t.idle)
-		t.idle = nil
-	}
-}
-
-// AddStream tracks a stream that has no end of its own, until done is called.
-// Its context ends when the principal's credential expires, and with the cause
-// [transport.ErrShutdown] when the handler or its http.Server shuts down.
-func (t *Tracker) AddStream(r *Reply) (_ context.Context, done func(), _ error) {
-	if err := r.CheckStream(); err != nil {
-		return nil, nil, err
-	}
-	r.endless = true
-	ctx, cancel := r.untilExpiry()
-	task := &Task{Heart: r, cancel: cancel, server: serverOf(r.Request)}
-	if fault := t.addStream(task); fault != nil {
-		cancel(nil)
-		return nil, nil, fault
-	}
-	return ctx, func() { cancel(nil); t.Remove(task) }, nil
-}
-
-func (t *Tracker) addStream(task *Task) *jsonrpc.Error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	down, known := t.servers[task.server]
-	switch {
-	case down || t.down:
-		return Unavailable("%v", transport.ErrShutdown)
-	case t.streams >= t.MaxStreams:
-		return Unavailable("%d streams are open already (the MaxStreams option)", t.streams)
-	}
-	t.streams++
-	t.add(task)
-	if server := task.server; server != nil && !known {
-		// Its Shutdown would otherwise wait for these streams forever.
-		t.servers[server] = false
-		server.RegisterOnShutdown(func() { t.endStreamsOf(server) })
-	}
-	return nil
-}
-
-func (t *Tracker) endStreamsOf(server *http.Server) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.servers[server] = true
-	for task := range t.tasks {
-		if task.server == server {
-			task.cancel(transport.ErrShutdown)
-		}
-	}
+	delete(t.ticks, task)
 }
 
 func (t *Tracker) tick() {
-	var due []*Task
+	var due []Task
 	t.mu.Lock()
-	for task := range t.tasks {
-		if task.ticks++; task.ticks%ticksPerBeat == 0 && task.Heart != nil {
+	for task := range t.ticks {
+		if t.ticks[task]++; t.ticks[task]%ticksPerBeat == 0 {
 			due = append(due, task)
 		}
 	}
-	if t.ticking = len(t.tasks) > 0; t.ticking {
+	if t.ticking = len(t.ticks) > 0; t.ticking {
 		time.AfterFunc(t.Heartbeat/ticksPerBeat, t.tick)
 	}
 	t.mu.Unlock()
 	for _, task := range due {
-		task.Heart.Beat()
+		task.Beat()
 	}
 }
 
-// EndStreams ends the streams and refuses new ones.
-func (t *Tracker) EndStreams() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.down = true
-	for task := range t.tasks {
-		if task.cancel != nil {
-			task.cancel(transport.ErrShutdown)
-		}
-	}
-}
-
-// Shutdown ends the streams, and waits until nothing is in flight or ctx ends.
-func (t *Tracker) Shutdown(ctx context.Context) error {
-	t.EndStreams()
-	t.mu.Lock()
-	if t.idle == nil && len(t.tasks) > 0 {
-		t.idle = make(chan struct{})
-	}
-	idle := t.idle
-	t.mu.Unlock()
-	if idle == nil {
-		return nil
+// Stream runs serve for a stream that has no end of its own. Its context ends
+// when the principal's credential expires, and with the cause
+// [transport.ErrShutdown] when the handler or its http.Server shuts down.
+func (t *Tracker) Stream(r *Reply, serve func(context.Context) error) error {
+	open := t.whileServing(serverOf(r.Request))
+	if err := r.CheckStream(); err != nil {
+		return err
+	} else if open.Err() != nil {
+		return Unavailable("%v", transport.ErrShutdown)
 	}
 	select {
-	case <-idle:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+	case t.streams <- struct{}{}:
+		defer func() { <-t.streams }()
+	default:
+		return Unavailable("%d streams are open already (the MaxStreams option)", cap(t.streams))
+	}
+	ctx, cancel := context.WithCancelCause(r.Request.Context())
+	defer cancel(nil)
+	defer context.AfterFunc(open, func() { cancel(transport.ErrShutdown) })()
+	if p := transport.PrincipalFrom(ctx); p != nil && !p.Expiry.IsZero() {
+		defer time.AfterFunc(time.Until(p.Expiry), func() { cancel(nil) }).Stop()
+	}
+	r.endless = true
+	t.Add(r)
+	defer t.Remove(r)
+	err := serve(ctx)
+	if err == nil {
+		r.End(http.StatusNoContent) // if nothing was sent, which tells a client not to come back
+	}
+	return err
+}
+
+// whileServing returns a context that ends with the handler's streams, or when
+// server shuts down, which would otherwise wait for them forever.
+func (t *Tracker) whileServing(server *http.Server) context.Context {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.servers[server] == nil {
+		ctx, cancel := context.WithCancel(t.servers[nil])
+		t.servers[server] = ctx
+		server.RegisterOnShutdown(cancel)
+	}
+	return t.servers[server]
+}
+
+// Wait waits until nothing is in flight or ctx ends.
+func (t *Tracker) Wait(ctx context.Context) error {
+	for ; ; time.Sleep(idlePoll) {
+		t.mu.Lock()
+		idle := len(t.ticks) == 0
+		t.mu.Unlock()
+		if idle {
+			return nil
+		} else if ctx.Err() != nil {
+			return ctx.Err()
+		}
 	}
 }
 

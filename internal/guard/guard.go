@@ -12,8 +12,6 @@ import (
 	"strings"
 )
 
-const anything = "*"
-
 // A Guard holds the origins and hosts that are allowed besides loopback.
 type Guard struct {
 	origins, hosts []string
@@ -35,8 +33,7 @@ func New(origins, hosts []string) *Guard {
 // Check returns why r is forbidden, or nil. If r comes from an allowed origin,
 // it adds the CORS headers to the response, whatever that turns out to be.
 func (g *Guard) Check(response http.Header, r *http.Request) error {
-	local := onLoopback(r)
-	if (local || len(g.hosts) > 0) && !g.allowsHost(r.Host) {
+	if !g.allowsHost(r.Host) && (len(g.hosts) > 0 || onLoopback(r)) {
 		return fmt.Errorf("the Host %.100q is not allowed (the AllowedHosts option)", r.Host)
 	}
 	if len(g.origins) > 0 {
@@ -50,7 +47,7 @@ func (g *Guard) Check(response http.Header, r *http.Request) error {
 	case listed(g.origins, canonicalOrigin(origins[0])):
 		allowCORS(response, r)
 		return nil
-	case local && isLoopbackOrigin(origins[0]):
+	case onLoopback(r) && isLoopbackOrigin(origins[0]):
 		return nil
 	}
 	return fmt.Errorf("the Origin %.100q is not allowed (the AllowedOrigins option)", strings.Join(origins, ", "))
@@ -81,7 +78,7 @@ func (g *Guard) allowsHost(host string) bool {
 }
 
 func listed(list []string, item string) bool {
-	return slices.Contains(list, item) || slices.Contains(list, anything)
+	return slices.Contains(list, item) || slices.Contains(list, "*")
 }
 
 func onLoopback(r *http.Request) bool {
@@ -90,7 +87,7 @@ func onLoopback(r *http.Request) bool {
 }
 
 func isLoopbackName(name string) bool {
-	if name = strings.TrimSuffix(name, "."); name == "localhost" || strings.HasSuffix(name, ".localhost") {
+	if name = strings.TrimSuffix(name, "."); name == "127.0.0.1" || name == "localhost" || strings.HasSuffix(name, ".localhost") {
 		return true
 	}
 	ip, err := netip.ParseAddr(name)
@@ -105,11 +102,8 @@ func isLoopbackOrigin(origin string) bool {
 // canonicalOrigin spells an origin as browsers do.
 func canonicalOrigin(origin string) string {
 	origin = strings.TrimSuffix(strings.ToLower(origin), "/")
-	switch {
-	case strings.HasPrefix(origin, "https://"):
+	if strings.HasPrefix(origin, "https://") {
 		return strings.TrimSuffix(origin, ":443")
-	case strings.HasPrefix(origin, "http://"):
-		return strings.TrimSuffix(origin, ":80")
 	}
-	return origin
+	return strings.TrimSuffix(origin, ":80")
 }

@@ -4,6 +4,7 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -14,11 +15,13 @@ import (
 	"github.com/towpath-mcp/towpath/internal/stack"
 )
 
-// DefaultLimit is how many bytes may wait before senders do.
-const DefaultLimit = 256 << 10
+const defaultLimit = 256 << 10
 
 // ErrClosed is what Send returns after Close.
 var ErrClosed = errors.New("the stream is closed")
+
+// A Frame appends its bytes to dst, which it must not keep.
+type Frame = func(dst []byte) []byte
 
 // An Outbox is a queue in front of a writer. It holds the limit plus one frame
 // at most, and as much again in the write under way.
@@ -29,24 +32,20 @@ type Outbox struct {
 
 	mu      sync.Mutex
 	queue   *codec.Buffer // nil if empty
-	writing bool          // the goroutine that drains the queue is running
+	writing bool          // somebody is draining the queue
 	closed  bool
 	err     error         // of the write that failed
 	changed chan struct{} // made by a waiter, and closed to wake all of them
 }
 
-// New returns an outbox for w. A limit of 0 means [DefaultLimit]. If a write
-// fails, the queue is dropped and failed, unless nil, is called once.
+// New returns an outbox for w, where senders wait once limit bytes do (256 KiB
+// if 0). If a write fails, the queue is dropped and failed, unless nil, is called once.
 func New(w io.Writer, limit int, failed func(error)) *Outbox {
-	if limit <= 0 {
-		limit = DefaultLimit
-	}
-	return &Outbox{w: w, limit: limit, failed: failed}
+	return &Outbox{w: w, limit: cmp.Or(limit, defaultLimit), failed: failed}
 }
 
-// Send queues the bytes that frame appends to its argument, which it must not
-// keep. ctx bounds only the wait for room. After an error, frame was not called.
-func (o *Outbox) Send(ctx context.Context, frame func(dst []byte) []byte) error {
+// Send queues frame. ctx bounds only the wait for room. After an error, frame was not called.
+func (o *Outbox) Send(ctx context.Context, frame Frame) error {
 	idle, err := o.enqueue(ctx, frame)
 	if idle {
 		go func() {
@@ -60,7 +59,7 @@ func (o *Outbox) Send(ctx context.Context, frame func(dst []byte) []byte) error 
 
 // SendNow is Send for a frame that is likely to be alone. If no write is under
 // way the caller makes it, however long that takes.
-func (o *Outbox) SendNow(ctx context.Context, frame func(dst []byte) []byte) error {
+func (o *Outbox) SendNow(ctx context.Context, frame Frame) error {
 	idle, err := o.enqueue(ctx, frame)
 	if idle {
 		o.drain()
@@ -69,7 +68,7 @@ func (o *Outbox) SendNow(ctx context.Context, frame func(dst []byte) []byte) err
 }
 
 // enqueue reports whether the caller must see to the draining.
-func (o *Outbox) enqueue(ctx context.Context, frame func(dst []byte) []byte) (idle bool, _ error) {
+func (o *Outbox) enqueue(ctx context.Context, frame Frame) (idle bool, _ error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for !o.closed && o.full() {
@@ -77,12 +76,10 @@ func (o *Outbox) enqueue(ctx context.Context, frame func(dst []byte) []byte) (id
 			return false, err
 		}
 	}
-	switch {
-	case o.err != nil:
-		return false, o.err
-	case o.closed:
-		return false, ErrClosed
-	case o.queue == nil:
+	if o.closed {
+		return false, cmp.Or(o.err, ErrClosed)
+	}
+	if o.queue == nil {
 		o.queue = codec.NewBuffer()
 	}
 	o.queue.B = frame(o.queue.B)
@@ -99,12 +96,13 @@ func (o *Outbox) Full() bool {
 
 func (o *Outbox) full() bool { return o.queue != nil && len(o.queue.B) >= o.limit }
 
-// Flush waits until nothing is left to write, and returns the error of a write
-// that failed.
-func (o *Outbox) Flush(ctx context.Context) error {
+// Close refuses further frames, and waits until the rest is written or ctx
+// ends. It returns the error of a write that failed, and does not close the writer.
+func (o *Outbox) Close(ctx context.Context) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for o.writing {
+	o.closed = true
+	for o.wake(); o.writing; {
 		if err := o.wait(ctx); err != nil {
 			return err
 		}
@@ -112,56 +110,28 @@ func (o *Outbox) Flush(ctx context.Context) error {
 	return o.err
 }
 
-// Close refuses further frames and then flushes. Unless ctx ends first, the
-// writer is no longer in use when it returns. It does not close the writer.
-func (o *Outbox) Close(ctx context.Context) error {
-	o.mu.Lock()
-	o.closed = true
-	o.wake()
-	o.mu.Unlock()
-	return o.Flush(ctx)
-}
-
 func (o *Outbox) drain() {
-	for {
-		o.mu.Lock()
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for o.queue != nil {
 		batch := o.queue
 		o.queue = nil
 		o.wake()
 		o.mu.Unlock()
-
-		if len(batch.B) > 0 {
-			if _, err := o.w.Write(batch.B); err != nil {
-				o.fail(err)
-			}
+		_, err := o.w.Write(batch.B)
+		if batch.Release(); err != nil && o.failed != nil {
+			o.failed(err)
 		}
-		batch.Release()
-		if o.rest() {
-			return
+		if o.mu.Lock(); err != nil {
+			o.err, o.closed, o.queue = err, true, nil
+		} else if o.queue != nil { // it is busy, so more is likely to come
+			o.mu.Unlock()
+			runtime.Gosched()
+			o.mu.Lock()
 		}
-		runtime.Gosched()
-	}
-}
-
-func (o *Outbox) fail(err error) {
-	o.mu.Lock()
-	o.err, o.queue = err, nil
-	o.mu.Unlock()
-	if o.failed != nil {
-		o.failed(err)
-	}
-}
-
-// rest ends the draining if the queue is empty.
-func (o *Outbox) rest() bool {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.queue != nil {
-		return false
 	}
 	o.writing = false
 	o.wake()
-	return true
 }
 
 // wait gives up the lock until the next wake.

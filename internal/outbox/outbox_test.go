@@ -30,7 +30,7 @@ func TestFramesShareAWriteAndWaitForRoom(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		require.ErrorIs(t, o.Send(ctx, frame("e")), context.DeadlineExceeded)
-		require.ErrorIs(t, o.Flush(ctx), context.DeadlineExceeded)
+		require.ErrorIs(t, o.Close(ctx), context.DeadlineExceeded)
 
 		for _, want := range []string{"a", "bcd"} {
 			buf := make([]byte, 10)

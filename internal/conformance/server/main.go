@@ -10,6 +10,7 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/towpath-mcp/towpath/legacy"
 	"github.com/towpath-mcp/towpath/server"
 	"github.com/towpath-mcp/towpath/state/valkey"
 	"github.com/towpath-mcp/towpath/stdio"
@@ -49,5 +50,5 @@ func run(addr string, useStdio bool, redisURL string) error {
 	if useStdio {
 		return stdio.Serve(ctx, s, nil)
 	}
-	return streamablehttp.ListenAndServe(ctx, addr, s, &streamablehttp.Options{SSE: true})
+	return streamablehttp.ListenAndServe(ctx, addr, s, &streamablehttp.Options{SSE: true, Legacy: legacy.Options{Polling: true}})
 }

@@ -1,4 +1,4 @@
-package legacy_test
+package serveold_test
 
 import (
 	"context"
@@ -14,6 +14,7 @@ import (
 	"github.com/towpath-mcp/towpath/jsonrpc"
 	"github.com/towpath-mcp/towpath/legacy"
 	"github.com/towpath-mcp/towpath/mcp"
+	"github.com/towpath-mcp/towpath/server"
 	"github.com/towpath-mcp/towpath/state"
 	"github.com/towpath-mcp/towpath/streamablehttp"
 	"github.com/towpath-mcp/towpath/transport"
@@ -66,16 +67,16 @@ func TestServingBoundsSubscriptions(t *testing.T) {
 func TestServingTellsAChangeOnOneStream(t *testing.T) {
 	servingEach(t, servingOld[:3], servingDefaults, func(t *testing.T, p *servingPeer) {
 		p.subscribe("note://a")
-		first, second := p.listen(), p.listen()
+		first := p.listen()
+		assert.Empty(t, p.heard())
+		second := p.listen()
+		assert.True(t, first.ended)
+		assert.ElementsMatch(t, servingCatchUp, p.heard(), "the first may have been dead, and swallowed changes")
 		p.site.servers[0].ResourceUpdated("note://a")
 		assert.Equal(t, []string{servingUpdated}, p.heard())
-		assert.Contains(t, second.body, "updated")
 
 		second.drop()
-		p.site.servers[0].ResourceUpdated("note://a")
-		assert.Equal(t, []string{servingUpdated}, p.heard())
-
-		first.drop()
+		assert.Zero(t, p.subscribe("note://a").code(), "it waits for no stream")
 		p.listen()
 		assert.ElementsMatch(t, servingCatchUp, p.heard(), "it may have missed changes")
 	})
@@ -190,6 +191,31 @@ func TestServingClosesAStalledStream(t *testing.T) {
 			assert.Equal(t, http.StatusOK, next.status)
 			next.drop()
 			unread.Body.Close()
+		}
+	})
+}
+
+func TestServingKeepsALogLevelSetUnderAStream(t *testing.T) {
+	servingEach(t, servingOld[:1], servingDefaults, func(t *testing.T, p *servingPeer) {
+		stream := p.listen()
+		p.request("1", "logging/setLevel", `"level":"error"`)
+		servingSleep(40 * time.Minute) // the stream renews the record
+		stream.drop()
+		servingSleep(23 * time.Hour)
+		p.take()
+		p.call("1", "log", `{}`)
+		assert.Len(t, p.take(), 2)
+	})
+}
+
+func TestServingListsToolsAsTheyChange(t *testing.T) {
+	servingEach(t, servingOld[6:7], servingDefaults, func(t *testing.T, p *servingPeer) {
+		for _, description := range []string{"first", "other", "first"} { // of one length
+			server.AddTool(p.site.servers[0], mcp.Tool{Name: "new", Description: description},
+				func(context.Context, struct{}) (string, error) { return "", nil })
+			p.take()
+			p.request("1", "tools/list", "")
+			assert.Contains(t, p.one().raw, `"description":"`+description)
 		}
 	})
 }

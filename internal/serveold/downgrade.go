@@ -1,4 +1,4 @@
-package legacy
+package serveold
 
 import (
 	"bytes"
@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
 	"github.com/towpath-mcp/towpath/jsonrpc"
@@ -16,6 +17,8 @@ import (
 
 // Members that a revision does not know are harmless to its clients, and stay.
 // Only what they would refuse or lose is rewritten here.
+
+const codeResourceNotFound = -32002
 
 func downgradeError(method string, err error) (jsonrpc.Object, error) {
 	wire, _ := transport.WireError(err)
@@ -35,26 +38,39 @@ func downgradeError(method string, err error) (jsonrpc.Object, error) {
 	return jsonrpc.ObjectOf(mcp.CallToolResult{Content: mcp.ContentList{&mcp.TextContent{Text: text}}, IsError: true})
 }
 
-func (s *session) downgradeResult(method string, res *transport.Result) jsonrpc.Object {
+func (c *session) downgradeResult(method string, res *transport.Result) jsonrpc.Object {
 	body := res.Body
 	switch {
 	case res.Type != "" && res.Type != mcp.ResultComplete: // of an extension that the client declared
 		body = body.With("resultType", codec.Quote(res.Type))
 	case method == mcp.MethodListTools:
-		body = rewriteEach(body, "tools", downgradeTool)
+		body = body.With("tools", c.server.lists.downgrade(body.Get("tools")))
 	case method == mcp.MethodCallTool:
-		if body = s.downgradeStructured(body); s.before(mcp.Revision20250618) {
-			body = rewriteEach(body, "content", s.downgradeBlock)
+		if body = c.downgradeStructured(body); c.before(mcp.Revision20250618) {
+			body = body.With("content", rewriteEach(body.Get("content"), c.downgradeBlock))
 		}
-	case method == mcp.MethodGetPrompt && s.before(mcp.Revision20250618):
-		body = rewriteEach(body, "messages", func(message jsonrpc.Object) jsonrpc.Object {
-			return message.With("content", s.downgradeBlock(membersOf(message.Get("content"))).JSON())
-		})
+	case method == mcp.MethodGetPrompt && c.before(mcp.Revision20250618):
+		body = body.With("messages", rewriteEach(body.Get("messages"), func(message jsonrpc.Object) jsonrpc.Object {
+			return message.With("content", c.downgradeBlock(membersOf(message.Get("content"))).JSON())
+		}))
 	}
 	if len(res.Meta) > 0 {
 		body = body.With("_meta", res.Meta.JSON())
 	}
 	return body
+}
+
+// A listCache holds pages of tools beside their downgraded form. A page's length picks its place.
+type listCache [31]atomic.Pointer[[2][]byte]
+
+func (c *listCache) downgrade(tools []byte) []byte {
+	place := &c[len(tools)%len(c)]
+	pair := place.Load()
+	if pair == nil || !bytes.Equal(pair[0], tools) {
+		pair = &[2][]byte{tools, rewriteEach(tools, downgradeTool)}
+		place.Store(pair)
+	}
+	return pair[1]
 }
 
 // downgradeTool keeps one schema from making a client refuse the whole list.
@@ -83,9 +99,9 @@ var booleanSchemas = map[string]string{"true": `{}`, "false": `{"not":{}}`}
 
 // downgradeStructured puts structured content that the client cannot read in a
 // text block, unless one holds it already.
-func (s *session) downgradeStructured(result jsonrpc.Object) jsonrpc.Object {
+func (c *session) downgradeStructured(result jsonrpc.Object) jsonrpc.Object {
 	structured := result.Get("structuredContent")
-	if structured == nil || (codec.Kind(structured) == '{' && !s.before(mcp.Revision20250618)) {
+	if structured == nil || (codec.Kind(structured) == '{' && !c.before(mcp.Revision20250618)) {
 		return result
 	}
 	blocks := elementsOf(result.Get("content"))
@@ -108,9 +124,9 @@ func sameJSON(a, b []byte) bool {
 }
 
 // downgradeBlock is for the revisions before 2025-06-18.
-func (s *session) downgradeBlock(block jsonrpc.Object) jsonrpc.Object {
+func (c *session) downgradeBlock(block jsonrpc.Object) jsonrpc.Object {
 	switch kind, _ := block.Text("type"); {
-	case kind == "audio" && s.before(mcp.Revision20250326):
+	case kind == "audio" && c.before(mcp.Revision20250326):
 		resource := jsonrpc.Object{
 			{Name: "uri", Value: codec.Quote("audio:content")},
 			{Name: "mimeType", Value: block.Get("mimeType")}, {Name: "blob", Value: block.Get("data")},
@@ -122,16 +138,16 @@ func (s *session) downgradeBlock(block jsonrpc.Object) jsonrpc.Object {
 	return textBlock(block.Without("annotations").JSON()).With("annotations", block.Get("annotations"))
 }
 
-func (s *session) downgradeQuestion(q mcp.InputRequest) (jsonrpc.Message, error) {
+func (c *session) downgradeQuestion(q mcp.InputRequest) (jsonrpc.Message, error) {
 	params := membersOf(q.Params)
 	var err error
 	switch mode, _ := params.Text("mode"); {
 	case q.Method == mcp.MethodElicit && mode == string(mcp.ElicitURL):
 		params = params.With("elicitationId", codec.Quote(rand.Text()))
-	case q.Method == mcp.MethodElicit && s.before(mcp.Revision20251125):
+	case q.Method == mcp.MethodElicit && c.before(mcp.Revision20251125):
 		params, err = downgradeForm(params)
-	case q.Method == mcp.MethodCreateMessage && s.before(mcp.Revision20251125):
-		params, err = s.downgradeSampling(params)
+	case q.Method == mcp.MethodCreateMessage && c.before(mcp.Revision20251125):
+		params, err = c.downgradeSampling(params)
 	}
 	return jsonrpc.Message{Method: q.Method, Params: params}, err
 }
@@ -161,7 +177,7 @@ func downgradeForm(params jsonrpc.Object) (jsonrpc.Object, error) {
 }
 
 // downgradeSampling gives each block a message of its own.
-func (s *session) downgradeSampling(params jsonrpc.Object) (jsonrpc.Object, error) {
+func (c *session) downgradeSampling(params jsonrpc.Object) (jsonrpc.Object, error) {
 	var messages []json.RawMessage
 	for _, raw := range elementsOf(params.Get("messages")) {
 		message := membersOf(raw)
@@ -171,7 +187,7 @@ func (s *session) downgradeSampling(params jsonrpc.Object) (jsonrpc.Object, erro
 		}
 		for _, block := range blocks {
 			kind, _ := membersOf(block).Text("type")
-			if kind != "text" && kind != "image" && (kind != "audio" || s.before(mcp.Revision20250326)) {
+			if kind != "text" && kind != "image" && (kind != "audio" || c.before(mcp.Revision20250326)) {
 				return nil, fmt.Errorf("the client's revision cannot sample %q content", kind)
 			}
 			messages = append(messages, message.With("content", block).JSON())
@@ -184,13 +200,13 @@ func textBlock(text []byte) jsonrpc.Object {
 	return jsonrpc.Object{{Name: "type", Value: codec.Quote("text")}, {Name: "text", Value: codec.Quote(text)}}
 }
 
-// rewriteEach rewrites the objects in the array that is a member of o.
-func rewriteEach(o jsonrpc.Object, name string, rewrite func(jsonrpc.Object) jsonrpc.Object) jsonrpc.Object {
-	items := elementsOf(o.Get(name))
+// rewriteEach rewrites the objects in an array.
+func rewriteEach(array []byte, rewrite func(jsonrpc.Object) jsonrpc.Object) []byte {
+	items := elementsOf(array)
 	for i, item := range items {
 		items[i] = rewrite(membersOf(item)).JSON()
 	}
-	return o.With(name, codec.Array(items))
+	return codec.Array(items)
 }
 
 // membersOf and elementsOf cut up valid JSON. A value of another kind has no parts.

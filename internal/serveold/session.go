@@ -1,9 +1,10 @@
-package legacy
+package serveold
 
 import (
 	"cmp"
 	"crypto/rand"
 	"encoding/base64"
+	"encoding/json"
 	"net/http"
 	"slices"
 	"strings"
@@ -18,6 +19,8 @@ import (
 )
 
 const (
+	newest = mcp.Revision20251125 // the last revision that begins with initialize
+
 	formatVersion = "v1" // of session ids and event ids
 	ownerLength   = 8
 	// A session id must fit in the headers that proxies take.
@@ -28,42 +31,50 @@ const (
 
 var errNoSuchSession = edge.Refusal(http.StatusNotFound, "the session is unknown or has ended; send initialize again")
 
+type initializeParams struct {
+	ProtocolVersion mcp.Revision    `json:"protocolVersion"`
+	Capabilities    json.RawMessage `json:"capabilities"`
+	ClientInfo      json.RawMessage `json:"clientInfo"`
+}
+
 // A session is one request's view of an old client.
 //
 // Its id is "v1.RANDOM.OWNER.CLIENT". OWNER is a digest of the principal, and
 // CLIENT is what initialize said, as JSON in base64url. All of it is the client's
 // own claim: forging an id leads only to the forger's own records.
 type session struct {
+	server *Server
+	send   edge.SendFunc
+
 	id     string
 	key    string // of its record, and of all else that is kept for it; empty without sessions
 	client initializeParams
 	level  mcp.LogLevel
-	left   <-chan struct{} // if not nil, closed when the client can send no more
 
 	kind      transport.Kind
 	principal *transport.Principal
 	header    http.Header
 }
 
-func httpSession(r *http.Request, kind transport.Kind) *session {
-	return &session{kind: kind, principal: transport.PrincipalFrom(r.Context()), header: r.Header}
+func (s *Server) httpSession(r *http.Request, kind transport.Kind) *session {
+	return &session{server: s, kind: kind, principal: transport.PrincipalFrom(r.Context()), header: r.Header}
 }
 
-// bind gives s its key, and returns the owner part of its id.
-func (s *session) bind(random string) string {
-	s.key = state.Key("session:v1", s.principal.Key(), random)
-	return s.key[len(s.key)-ownerLength:]
+// bind gives c its key, and returns the owner part of its id.
+func (c *session) bind(random string) string {
+	c.key = state.Key("session:v1", c.principal.Key(), random)
+	return c.key[len(c.key)-ownerLength:]
 }
 
-func (s *session) issueID() {
+func (c *session) issueID() {
 	random := rand.Text()
-	client := base64.RawURLEncoding.EncodeToString(codec.MustMarshal(&s.client))
-	s.id = strings.Join([]string{formatVersion, random, s.bind(random), client}, ".")
+	client := base64.RawURLEncoding.EncodeToString(codec.MustMarshal(&c.client))
+	c.id = strings.Join([]string{formatVersion, random, c.bind(random), client}, ".")
 }
 
-func (s *session) parseID(id string) error {
+func (c *session) parseID(id string) error {
 	parts := strings.SplitN(id, ".", 4)
-	if len(id) > maxSessionIDBytes || len(parts) != 4 || parts[0] != formatVersion || s.bind(parts[1]) != parts[2] {
+	if len(id) > maxSessionIDBytes || len(parts) != 4 || parts[0] != formatVersion || c.bind(parts[1]) != parts[2] {
 		return errNoSuchSession
 	}
 	data, err := base64.RawURLEncoding.DecodeString(parts[3])
@@ -72,20 +83,20 @@ func (s *session) parseID(id string) error {
 	}
 	members, err := jsonrpc.ParseObject(data)
 	revision, _ := members.Text("protocolVersion")
-	s.id, s.client = id, initializeParams{mcp.Revision(revision), members.Get("capabilities"), members.Get("clientInfo")}
-	if err != nil || revision == "" || codec.Kind(s.client.Capabilities) != '{' || codec.Kind(s.client.ClientInfo) != '{' {
+	c.id, c.client = id, initializeParams{mcp.Revision(revision), members.Get("capabilities"), members.Get("clientInfo")}
+	if err != nil || revision == "" || codec.Kind(c.client.Capabilities) != '{' || codec.Kind(c.client.ClientInfo) != '{' {
 		return errNoSuchSession
 	}
 	return nil
 }
 
-func (s *session) before(revision mcp.Revision) bool { return s.client.ProtocolVersion < revision }
+func (c *session) before(revision mcp.Revision) bool { return c.client.ProtocolVersion < revision }
 
 // complete gives req what a request of the current revision says for itself.
-func (s *session) complete(req *transport.Request) *transport.Request {
-	req.Transport, req.Principal, req.Header, req.Session = s.kind, s.principal, s.header, s.id
-	req.Meta.Revision, req.Meta.LogLevel = s.client.ProtocolVersion, s.level
-	req.Meta.ClientInfo, req.Meta.ClientCapabilities = s.client.ClientInfo, s.client.Capabilities
+func (c *session) complete(req *transport.Request) *transport.Request {
+	req.Transport, req.Principal, req.Header, req.Session = c.kind, c.principal, c.header, c.id
+	req.Meta.Revision, req.Meta.LogLevel = c.client.ProtocolVersion, c.level
+	req.Meta.ClientInfo, req.Meta.ClientCapabilities = c.client.ClientInfo, c.client.Capabilities
 	return req
 }
 
@@ -103,17 +114,17 @@ func (s *Server) checkRevision(revision mcp.Revision) error {
 }
 
 // negotiate reads an initialize request, and keeps a bounded part of it.
-func (s *Server) negotiate(req *transport.Request) (initializeParams, error) {
+func (c *session) negotiate(req *transport.Request) error {
 	var said initializeParams
 	if req.Params.Decode(&said) != nil || said.ProtocolVersion == "" {
-		return said, edge.BadRequest(jsonrpc.Errorf(jsonrpc.CodeInvalidParams, `initialize needs a "protocolVersion" string`))
+		return edge.BadRequest(jsonrpc.Errorf(jsonrpc.CodeInvalidParams, `initialize needs a "protocolVersion" string`))
 	}
 	revision := said.ProtocolVersion
 	if revision > newest || !slices.Contains(mcp.Revisions(), revision) {
 		revision = newest // the client decides whether it can do with that
 	}
-	if s.checkRevision(revision) != nil {
-		return said, mcp.UnsupportedRevision(said.ProtocolVersion, s.edge.Revisions)
+	if c.server.checkRevision(revision) != nil {
+		return mcp.UnsupportedRevision(said.ProtocolVersion, c.server.edge.Revisions)
 	}
 	meta := transport.Meta{ClientInfo: said.ClientInfo, ClientCapabilities: said.Capabilities}
 	info, caps := meta.Client(), upgradeCapabilities(meta.Capabilities(), revision)
@@ -121,7 +132,8 @@ func (s *Server) negotiate(req *transport.Request) (initializeParams, error) {
 		caps.Extensions, caps.Experimental = nil, nil
 	}
 	info = mcp.Implementation{Name: clipName(info.Name), Version: clipName(info.Version)}
-	return initializeParams{revision, codec.MustMarshal(&caps), codec.MustMarshal(&info)}, nil
+	c.client = initializeParams{revision, codec.MustMarshal(&caps), codec.MustMarshal(&info)}
+	return nil
 }
 
 func clipName(name string) string {

@@ -1,4 +1,4 @@
-package legacy_test
+package serveold_test
 
 import (
 	"fmt"

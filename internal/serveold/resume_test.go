@@ -1,4 +1,4 @@
-package legacy_test
+package serveold_test
 
 import (
 	"context"
@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/towpath-mcp/towpath/legacy"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/server"
 	"github.com/towpath-mcp/towpath/streamablehttp"
@@ -66,7 +67,7 @@ func TestServingResumesFromEveryEvent(t *testing.T) {
 }
 
 func TestServingReleasesAConnection(t *testing.T) {
-	servingEach(t, servingAll, servingDefaults, func(t *testing.T, p *servingPeer) {
+	servingEach(t, servingAll, streamablehttp.Options{Legacy: legacy.Options{Polling: true}}, func(t *testing.T, p *servingPeer) {
 		x := p.call("1", "release", `{}`)
 		if p.servingMode == servingNewest {
 			assert.True(t, x.ended)
@@ -104,7 +105,7 @@ func TestServingEndsEachCallOnce(t *testing.T) {
 				id          string
 				interrupted bool
 			}
-			site := newServingSite(t, servingDefaults)
+			site := newServingSite(t, streamablehttp.Options{Legacy: legacy.Options{Polling: seed%2 == 0}})
 			var peers []*servingPeer
 			for _, mode := range modes {
 				peers = append(peers, site.connect(mode, "ann", servingCaps))
@@ -167,7 +168,7 @@ func FuzzServingEventID(f *testing.F) {
 	owner, other := session(), session()
 	stream := servingRecord(h, http.MethodPost, `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"tell"}}`, "Mcp-Session-Id", owner)
 	name := regexp.MustCompile(`id: v1\.(\w+)`).FindStringSubmatch(stream.Body.String())[1]
-	for _, id := range []string{"v1.@.1.1", "v1.@.1.99", "v1.@.18446744073709551615.0", "v1.@.-1.0", "v1.@\ndata: x.1.1", "v1..1.1", "."} {
+	for _, id := range []string{"v1.@.1", "v1.@.99", "v1.@.18446744073709551615", "v1.@.-1", "v1.@\ndata: x.1", "v1..1", "."} {
 		f.Add(id)
 	}
 	f.Fuzz(func(t *testing.T, id string) {

@@ -1,4 +1,4 @@
-package legacy
+package serveold
 
 import (
 	"cmp"
@@ -23,49 +23,55 @@ type record struct {
 	Level  mcp.LogLevel      `json:"level,omitempty"`
 	URIs   []string          `json:"uris,omitempty"`
 
-	Stream   string `json:"stream,omitempty"`   // names the one open stream that tells of changes
+	Stream   string `json:"stream,omitempty"`   // names the open stream, which tells of changes
 	Stale    bool   `json:"stale,omitempty"`    // that stream has yet to take up URIs
 	Listened bool   `json:"listened,omitempty"` // there has been such a stream
 }
 
-func (s *Server) ttlOf(r *record) time.Duration {
-	if r.Level == "" && len(r.URIs) == 0 {
-		return min(s.opts.SessionTTL, briefTTL)
-	}
-	return s.opts.SessionTTL
-}
-
 func decodeRecord(data []byte) (r record, err error) {
-	if data != nil {
-		err = codec.Unmarshal(data, &r)
+	if data == nil {
+		return record{}, nil
 	}
-	if r.Ended {
+	if err = codec.Unmarshal(data, &r); r.Ended {
 		return r, errNoSuchSession
 	}
 	return r, err
 }
 
-func (s *Server) load(ctx context.Context, sess *session) (record, error) {
-	data, err := s.store.Get(ctx, sess.key)
+func (c *session) load(ctx context.Context) (record, error) {
+	data, err := c.server.store.Get(ctx, c.key)
 	if err != nil && !errors.Is(err, state.ErrNotFound) {
-		return record{}, s.storeError(ctx, err)
+		return record{}, c.server.storeError(ctx, err)
 	}
 	return decodeRecord(data)
 }
 
 // enter is the one use of the store that every request of a session makes: the
 // session may have ended, or changed its log level, on another replica.
-func (s *Server) enter(ctx context.Context, sess *session) (record, error) {
-	r, err := s.load(ctx, sess)
-	if err != nil {
+func (c *session) enter(ctx context.Context) (record, error) {
+	r, err := c.load(ctx)
+	if c.level = cmp.Or(r.Level, mcp.LevelInfo); err != nil {
 		return r, err
 	}
-	sess.level = cmp.Or(r.Level, mcp.LevelInfo)
-	return r, s.storeError(ctx, s.roster.connect(ctx))
+	return r, c.server.connect(ctx)
 }
 
-func (s *Server) update(ctx context.Context, sess *session, ttl time.Duration, change func(*record) error) (r record, err error) {
-	err = state.Update(ctx, s.store, sess.key, ttl, func(prev []byte) (_ []byte, err error) {
+// A recordKV keeps a record for as long as what it then holds deserves.
+type recordKV struct {
+	state.KV
+	record *record
+}
+
+func (kv recordKV) Swap(ctx context.Context, key string, prev, next []byte, ttl time.Duration) (bool, error) {
+	if kv.record.Level == "" && len(kv.record.URIs) == 0 {
+		ttl = min(ttl, briefTTL)
+	}
+	return kv.KV.Swap(ctx, key, prev, next, ttl)
+}
+
+func (c *session) update(ctx context.Context, change func(*record) error) (r record, err error) {
+	s := c.server
+	err = state.Update(ctx, recordKV{s.store, &r}, c.key, s.opts.SessionTTL, func(prev []byte) (_ []byte, err error) {
 		if r, err = decodeRecord(prev); err == nil {
 			err = change(&r)
 		}
@@ -75,10 +81,10 @@ func (s *Server) update(ctx context.Context, sess *session, ttl time.Duration, c
 }
 
 // end leaves a tombstone, and stops the session's calls and streams on every replica.
-func (s *Server) end(ctx context.Context, sess *session) error {
-	tombstone := record{Ended: true}
-	err := s.store.Set(ctx, sess.key, codec.MustMarshal(&tombstone), s.ttlOf(&tombstone))
-	return s.storeError(ctx, errors.Join(err, s.roster.send(ctx, signal{Session: sess.key, End: true})))
+func (c *session) end(ctx context.Context) error {
+	s := c.server
+	err := s.store.Set(ctx, c.key, codec.MustMarshal(&record{Ended: true}), min(s.opts.SessionTTL, briefTTL))
+	return cmp.Or(s.storeError(ctx, err), s.signal(ctx, signal{Session: c.key, End: true}), s.announce(ctx, c.key))
 }
 
 // storeError returns what a client is told of err. The store's own error may
