@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/towpath-mcp/towpath/internal/dial"
@@ -45,7 +46,8 @@ type process struct {
 	tree                  processTree
 	ending                sync.Once
 	stopTimeout           time.Duration
-	tail                  stderrTail
+	log                   io.Writer              // for stderr
+	tail                  atomic.Pointer[string] // of stderr
 
 	exited   chan struct{} // closed when state and exitedAt are set
 	state    *os.ProcessState
@@ -58,7 +60,7 @@ func startProcess(t *Transport) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &process{stopTimeout: cmp.Or(t.StopTimeout, defaultStopTimeout), tail: stderrTail{also: t.Stderr}, exited: make(chan struct{})}
+	p := &process{stopTimeout: cmp.Or(t.StopTimeout, defaultStopTimeout), log: cmp.Or(t.Stderr, io.Discard), exited: make(chan struct{})}
 	var stdin, stdout, stderr *os.File
 	var errs [3]error
 	stdin, p.stdin, errs[0] = os.Pipe()
@@ -73,7 +75,7 @@ func startProcess(t *Transport) (*process, error) {
 		closeFiles(p.stdin, p.stdout, p.stderr)
 		return nil, fmt.Errorf("starting the server: %w", err)
 	}
-	p.drained = dial.Begin(func() { _, _ = io.Copy(&p.tail, p.stderr) }) // any error is its end
+	p.drained = dial.Begin(p.drain)
 	go p.wait(cmd)
 	return p, nil
 }
@@ -123,7 +125,7 @@ func (p *process) Read(buf []byte) (int, error) {
 		return n, err
 	}
 	dial.Within(p.drained, pipeGrace)
-	return n, &ExitError{Code: p.state.ExitCode(), Stderr: p.tail.String(), state: p.state.String()}
+	return n, &ExitError{Code: p.state.ExitCode(), Stderr: *cmp.Or(p.tail.Load(), new("")), state: p.state.String()}
 }
 
 // stop closes the child's input, then asks the tree to end, then kills it.
@@ -140,26 +142,13 @@ func (p *process) stop(graceful bool) {
 	dial.Within(p.drained, dial.Patience)
 }
 
-// A stderrTail keeps the end of what is written to it, and passes all of it on.
-type stderrTail struct {
-	also io.Writer
-	mu   sync.Mutex
-	end  []byte
-}
-
-func (t *stderrTail) Write(data []byte) (int, error) {
-	t.mu.Lock()
-	t.end = append(t.end, data[max(0, len(data)-stderrTailBytes):]...)
-	t.end = t.end[max(0, len(t.end)-stderrTailBytes):]
-	t.mu.Unlock()
-	if t.also != nil {
-		_, _ = t.also.Write(data) // the child must not block because a log is broken
+// drain passes on all of stderr, and keeps its end.
+func (p *process) drain() {
+	buf, tail := make([]byte, 32<<10), ""
+	for n, err := p.stderr.Read(buf); err == nil; n, err = p.stderr.Read(buf) {
+		tail += string(buf[max(0, n-stderrTailBytes):n])
+		tail = tail[max(0, len(tail)-stderrTailBytes):]
+		p.tail.Store(new(tail))
+		_, _ = p.log.Write(buf[:n]) // the child must not block because a log is broken
 	}
-	return len(data), nil
-}
-
-func (t *stderrTail) String() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return string(t.end)
 }

@@ -77,14 +77,12 @@ func (t *Transport) negotiate(ctx context.Context, e *dialhttp.Endpoint, self tr
 	if t.SSE == SSEOnly {
 		return dialold.SSE(ctx, e, self)
 	}
-	offer := self.Revision
-	if offer == "" || offer == mcp.Latest {
-		conn, err := dial.Probe(ctx, &clientConn{endpoint: e}, self, dialhttp.IsAnswer)
-		old, ok := errors.AsType[*dial.OldServerError](err)
-		if !ok {
-			return conn, err
+	var offer mcp.Revision
+	if self.Revision == "" || self.Revision == mcp.Latest {
+		modern, old, err := dial.Probe(ctx, &clientConn{endpoint: e}, self, dialhttp.IsAnswer)
+		if offer = old; offer == "" {
+			return modern, err
 		}
-		offer = old.Offer
 	}
 	conn, err := dialold.HTTP(ctx, e, self, offer)
 	if !takesNoPost(err) {
@@ -130,7 +128,6 @@ func (c *clientConn) Handle(ctx context.Context, req *transport.Request, n trans
 	if err := x.Do(); err != nil || id.IsZero() {
 		return res, err
 	}
-	relay := dial.Relay{To: n, Listen: req.Method == mcp.MethodListen}
 	return dial.Outcome(x.Await(id, new(sse.Cursor), func(m jsonrpc.Message) error {
 		note, about := transport.ParseNotification(&m)
 		switch {
@@ -138,7 +135,7 @@ func (c *clientConn) Handle(ctx context.Context, req *transport.Request, n trans
 		case m.IsRequest() || m.Method == mcp.MethodProgress && about != id:
 			c.endpoint.Log.Warn("mcp: skipped a message that is not about its stream's request", "method", m.Method)
 		default:
-			return relay.Notify(ctx, note)
+			return dial.Relay(ctx, n, note, req.Method == mcp.MethodListen)
 		}
 		return nil
 	}))

@@ -302,6 +302,13 @@ func TestClientRefusesBadSettings(t *testing.T) {
 		require.ErrorContains(t, err, text)
 		assert.NotContains(t, err.Error(), "secret")
 	}
+
+	req := dialRequest("x")
+	req.SendHeader = http.Header{"Key": {"secret\r\nX: 1"}}
+	_, err := dialConnect(t, &streamablehttp.Transport{URL: url}).Handle(t.Context(), req, transport.Discard)
+	require.ErrorContains(t, err, "invalid header")
+	assert.NotContains(t, err.Error(), "secret")
+	assert.Empty(t, dialMarks(err))
 }
 
 func TestClientTracesMessagesAndReusesItsConnection(t *testing.T) {

@@ -81,7 +81,6 @@ func (b *Inbox) signal() {
 
 // Wait gives the notifications to n, and then returns the outcome.
 func (b *Inbox) Wait(ctx context.Context, n transport.Notifier) (transport.Result, error) {
-	relay := Relay{To: n, Listen: b.listen}
 	for {
 		select {
 		case <-b.wake:
@@ -96,7 +95,7 @@ func (b *Inbox) Wait(ctx context.Context, n transport.Notifier) (transport.Resul
 			b.log.Warn("mcp: dropped notifications", "count", dropped, "error", errBehind)
 		}
 		for _, note := range batch {
-			if err := relay.Notify(ctx, note); err != nil {
+			if err := Relay(ctx, n, note, b.listen); err != nil {
 				return transport.Result{}, err
 			}
 		}
@@ -106,22 +105,14 @@ func (b *Inbox) Wait(ctx context.Context, n transport.Notifier) (transport.Resul
 	}
 }
 
-// A Relay passes on one call's notifications. If their receiver fails, a listen
-// ends, while any other call goes on in silence for the sake of its result.
-type Relay struct {
-	To     transport.Notifier
-	Listen bool
-}
-
-// Notify returns an error if the call should end.
-func (r *Relay) Notify(ctx context.Context, n transport.Notification) error {
+// Relay gives note to n, and returns an error if its call should end. A listen
+// ends when n fails, while any other call goes on for the sake of its result.
+func Relay(ctx context.Context, n transport.Notifier, note transport.Notification, listen bool) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	err := r.To.Notify(ctx, n)
-	if err != nil && !r.Listen {
-		r.To = transport.Discard
-		return nil
+	if err := n.Notify(ctx, note); listen {
+		return err
 	}
-	return err
+	return nil
 }

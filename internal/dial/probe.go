@@ -15,13 +15,6 @@ import (
 
 const supportedVersions = "supportedVersions"
 
-// An OldServerError says that a server should be tried with initialize.
-type OldServerError struct {
-	Offer mcp.Revision // the newest that it may speak
-}
-
-func (*OldServerError) Error() string { return "the server does not speak " + string(mcp.Latest) }
-
 // CheckPin refuses a pinned revision that Towpath does not speak.
 func CheckPin(self transport.Peer) error {
 	if self.Revision == "" || slices.Contains(mcp.Revisions(), self.Revision) {
@@ -32,14 +25,13 @@ func CheckPin(self transport.Peer) error {
 
 // Probe asks for server/discover, and returns link such that it has the answer
 // ready for the client. If that is not modern, and the revision is not pinned,
-// the error is an [*OldServerError]. isAnswer tells an error that is the
-// server's view of the request from one that says nothing of its age.
-func Probe(ctx context.Context, link Link, self transport.Peer, isAnswer func(error) bool) (Link, error) {
+// it returns instead the revision to offer in initialize. isAnswer tells an error
+// that is the server's view of the request from one that says nothing of its age.
+func Probe(ctx context.Context, link Link, self transport.Peer, isAnswer func(error) bool) (_ Link, offer mcp.Revision, err error) {
 	req := &transport.Request{ID: jsonrpc.IntID(1), Method: mcp.MethodDiscover}
 	req.Meta.Revision, req.Meta.ClientInfo = mcp.Latest, codec.MustMarshal(self.Info)
-	var err error
 	if req.Meta.ClientCapabilities, err = codec.Marshal(self.Capabilities); err != nil {
-		return nil, fmt.Errorf("encoding the client's capabilities: %w", err)
+		return nil, "", fmt.Errorf("encoding the client's capabilities: %w", err)
 	}
 	res, err := link.Handle(ctx, req, transport.Discard)
 	if slices.Contains(Supported(err), mcp.Latest) { // as when replicas differ during a deploy
@@ -51,21 +43,21 @@ func Probe(ctx context.Context, link Link, self transport.Peer, isAnswer func(er
 		if supported = versions(&res); slices.Contains(supported, mcp.Latest) {
 			p := &probed{Link: link}
 			p.first.Store(&res)
-			return p, nil
+			return p, "", nil
 		}
 	case !isAnswer(err), HasCode(err, mcp.CodeHeaderMismatch, mcp.CodeMissingCapability, mcp.CodeUnavailable, mcp.CodeInsufficientScope):
-		return nil, err
+		return nil, "", err
 	default:
 		supported = Supported(err)
 	}
 	if self.Revision == "" {
 		for _, offer := range mcp.Revisions()[1:] {
 			if slices.Contains(supported, offer) || len(supported) == 0 && !HasCode(err, mcp.CodeUnsupportedRevision) {
-				return nil, &OldServerError{Offer: offer}
+				return nil, offer, nil
 			}
 		}
 	}
-	return nil, Mismatch(self.Revision, supported, err)
+	return nil, "", Mismatch(self.Revision, supported, err)
 }
 
 // Mismatch returns a [*transport.RevisionError], with the refusal that led to it, if any.

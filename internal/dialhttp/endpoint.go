@@ -33,6 +33,7 @@ type Endpoint struct {
 	send     func(*http.Request) (*http.Response, error)         // follows no redirect
 	allow    func(next *http.Request, via []*http.Request) error // the user's policy on redirects, if any
 	own      *http.Transport                                     // nil if the user brought a client
+	plain    bool                                                // own, and without TLS
 	open     context.Context
 	close    context.CancelFunc
 }
@@ -67,24 +68,22 @@ func New(rawURL string, header http.Header, client *http.Client, format *dial.Fo
 		users.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 		e.send, e.allow = users.Do, client.CheckRedirect
 	} else {
-		e.own = e.newTransport()
-		e.send = e.own.RoundTrip
+		e.own = &http.Transport{
+			Proxy:               http.ProxyFromEnvironment,
+			DialContext:         e.dial,
+			ForceAttemptHTTP2:   true,
+			HTTP2:               &http.HTTP2Config{SendPingTimeout: 30 * time.Second},
+			TLSHandshakeTimeout: 10 * time.Second,
+			MaxIdleConnsPerHost: maxIdleConns,
+			ReadBufferSize:      16 << 10, // most replies in one read
+			IdleConnTimeout:     90 * time.Second,
+			// Within one machine it only costs time.
+			DisableCompression: req.URL.Hostname() == "localhost" || net.ParseIP(req.URL.Hostname()).IsLoopback(),
+		}
+		e.send, e.plain = e.own.RoundTrip, req.URL.Scheme == "http"
 	}
 	e.open, e.close = context.WithCancel(context.Background())
 	return e, nil
-}
-
-func (e *Endpoint) newTransport() *http.Transport {
-	return &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         e.dial,
-		ForceAttemptHTTP2:   true,
-		HTTP2:               &http.HTTP2Config{SendPingTimeout: 30 * time.Second},
-		TLSHandshakeTimeout: 10 * time.Second,
-		MaxIdleConnsPerHost: maxIdleConns,
-		ReadBufferSize:      16 << 10, // most replies in one read
-		IdleConnTimeout:     90 * time.Second,
-	}
 }
 
 // dial returns a connection that ends with e. CloseIdleConnections would miss
@@ -158,9 +157,4 @@ func SameOrigin(a, b *url.URL) bool {
 }
 
 // Close ends all exchanges. It leaves a user's client as it is.
-func (e *Endpoint) Close() {
-	e.close()
-	if e.own != nil {
-		e.own.CloseIdleConnections()
-	}
-}
+func (e *Endpoint) Close() { e.close() }

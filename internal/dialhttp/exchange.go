@@ -45,8 +45,9 @@ type Exchange struct {
 	body     []byte
 	awaited  bool   // the response holds a message
 	cancel   func() // nil with our own transport, whose connections end with the Endpoint
-	// How far net/http has come: it has sought a connection, has had one, and has heard nothing on it yet.
-	dialed, connected, unanswered atomic.Bool
+	// How far net/http has come: it has sought a connection, and has heard nothing yet on the last of those that it got.
+	dialed, unanswered atomic.Bool
+	connections        atomic.Int32
 }
 
 // Start prepares a request with no body. extra may be nil. The Exchange must be closed.
@@ -58,11 +59,14 @@ func (e *Endpoint) Start(ctx context.Context, method string, extra http.Header) 
 		detach := context.AfterFunc(e.open, cancel)
 		x.cancel = func() { detach(); cancel() }
 	}
-	x.Request = e.template.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GetConn:              func(string) { x.dialed.Store(true) },
-		GotConn:              func(httptrace.GotConnInfo) { x.connected.Store(true); x.unanswered.Store(true) },
-		GotFirstResponseByte: func() { x.unanswered.Store(false) },
-	}))
+	if !e.plain { // in which every failure before a connection has a type of its own
+		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+			GetConn:              func(string) { x.dialed.Store(true) },
+			GotConn:              func(httptrace.GotConnInfo) { x.connections.Add(1); x.unanswered.Store(true) },
+			GotFirstResponseByte: func() { x.unanswered.Store(false) },
+		})
+	}
+	x.Request = e.template.WithContext(ctx)
 	header := make(http.Header, len(e.template.Header)+len(extra)+5)
 	maps.Copy(header, e.template.Header)
 	for name, values := range extra {
@@ -86,9 +90,9 @@ func (e *Endpoint) Post(ctx context.Context, m *jsonrpc.Message, extra http.Head
 	req.Body, req.ContentLength = x.newBody(), int64(len(x.body))
 	// With GetBody, net/http sends a request again that an HTTP/2 server has reset,
 	// by which time it may have run. Without, it says why it would have.
-	if e.own == nil || req.URL.Scheme == "http" {
+	if e.own == nil || e.plain {
 		req.GetBody = func() (io.ReadCloser, error) {
-			if e.own == nil && x.unanswered.Load() { // a user's RoundTripper needs it to sign in after a 401
+			if x.unanswered.Load() { // a user's RoundTripper needs it to sign in after a 401
 				return nil, errResend
 			}
 			return x.newBody(), nil
@@ -137,17 +141,16 @@ func (x *Exchange) classify(err error) error {
 	}
 	err = fmt.Errorf("%s://%s: %w", x.Request.URL.Scheme, x.Request.URL.Host, err)
 	op, network := errors.AsType[*net.OpError](err)
-	switch {
-	case errors.Is(err, transport.ErrNotSent): // the RoundTripper's word
+	unreached := network && (op.Op == "dial" || op.Op == "proxyconnect")
+	// A user's RoundTripper may have made an earlier attempt, of which err says nothing.
+	switch own, connections := x.endpoint.own != nil, x.connections.Load(); {
+	case errors.Is(err, transport.ErrNotSent), says(err, "net/http: invalid header"): // the RoundTripper's word; the caller's mistake
 		return err
-	case !x.connected.Load() && (x.dialed.Load() || network && op.Op == "dial"):
+	case connections == 0 && (x.dialed.Load() || unreached), own && unreached, (own || connections <= 1) && says(err, neverRan...):
 		return dial.NotSent(err)
-	// Only our own transport is known not to have made an earlier attempt.
-	case x.endpoint.own != nil && (network && op.Op == "dial" || says(err, neverRan...)):
-		return dial.NotSent(err)
-	case x.unanswered.Load(), x.endpoint.own != nil && x.connected.Load(), network,
+	case own && (connections > 0 || x.endpoint.plain), x.unanswered.Load(), network,
 		errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF),
-		says(err, "server closed idle connection", "transport connection broken", "stream error: ", "Client.Timeout exceeded"):
+		says(err, "transport connection broken", "stream error: ", "Client.Timeout exceeded"):
 		return dial.Lost(err)
 	}
 	return err // the RoundTripper's own, such as a failed sign-in: trying again would not help

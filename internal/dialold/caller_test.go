@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -83,6 +84,7 @@ func TestAFloodOfQuestionsIsBounded(t *testing.T) {
 			}
 			s.standing <- oldToolsChanged
 			require.Equal(t, "tools", nextHeard(t, heard))
+			require.Eventually(t, func() bool { return open.Load() >= int64(tc.open) }, 10*time.Second, time.Millisecond)
 			callIsDone(t, c)
 			require.NoError(t, c.Close()) // which waits for the callbacks
 			assert.EqualValues(t, tc.open, open.Load())

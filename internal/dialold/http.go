@@ -38,14 +38,14 @@ var (
 // forgets it. offer, unless empty, is the revision to ask for.
 func HTTP(ctx context.Context, e *dialhttp.Endpoint, self transport.Peer, offer mcp.Revision) (transport.Conn, error) {
 	return dial.Redial(ctx, e.Close, func(ctx context.Context) (dial.Link, error) {
-		w := &httpWire{endpoint: e}
+		w := &httpWire{endpoint: e, answered: make(chan struct{})}
 		s := newSession(dial.NewMux(self, w))
 		w.session, s.OwnStreams = s, true
 		link, err := s.start(ctx, offer)
 		if err == nil {
-			s.standing = &standingStream{httpWire: w, answered: make(chan struct{})}
-			s.Go(s.standing.keep)
-			dial.Within(s.standing.answered, standingHeadStart)
+			s.canHear = w.canHear
+			s.Go(w.stand)
+			dial.Within(w.answered, standingHeadStart)
 		}
 		return link, err
 	})
@@ -57,6 +57,9 @@ type httpWire struct {
 	session  *session
 	// The values of the headers that follow initialize.
 	id, revision atomic.Pointer[[]string]
+	// The standing stream is the GET on which a server says what belongs to no request.
+	answered chan struct{} // closed after the first
+	absent   atomic.Bool   // the server has no such stream
 }
 
 // do sends a request within the session.
@@ -172,15 +175,8 @@ func (w *httpWire) get(x *dialhttp.Exchange) error {
 	}
 }
 
-// A standingStream is the GET stream, on which a server says what belongs to no request.
-type standingStream struct {
-	*httpWire
-	answered chan struct{} // closed after the first GET
-	absent   atomic.Bool   // the server has no such stream
-}
-
-// expected reports whether announcements can come. Some servers send no headers before the first.
-func (w *standingStream) expected(ctx context.Context) bool {
+// canHear reports whether announcements can come. Some servers send no headers before the first.
+func (w *httpWire) canHear(ctx context.Context) bool {
 	select {
 	case <-w.answered:
 	case <-time.After(dial.Patience):
@@ -189,8 +185,8 @@ func (w *standingStream) expected(ctx context.Context) bool {
 	return !w.absent.Load()
 }
 
-// keep keeps the stream open for as long as the session lasts.
-func (w *standingStream) keep() {
+// stand keeps the standing stream open for as long as the session lasts.
+func (w *httpWire) stand() {
 	s, ctx := w.session, w.session.Context
 	answered := sync.OnceFunc(func() { close(w.answered) })
 	var at sse.Cursor

@@ -60,7 +60,7 @@ func (s *session) listen(ctx context.Context, req *transport.Request, n transpor
 	defer context.AfterFunc(s.Context, func() { l.Finish(transport.Result{}, dial.Lost(s.Err())) })()
 
 	var agreed mcp.SubscriptionFilter
-	if s.standing == nil || s.standing.expected(ctx) {
+	if s.canHear == nil || s.canHear(ctx) {
 		agreed, err = s.agree(ctx, l)
 	}
 	defer s.Errand(ctx, "unsubscribe", func(ctx context.Context) (err error) {

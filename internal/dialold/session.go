@@ -40,8 +40,8 @@ type session struct {
 	offers     mcp.ServerCapabilities
 	discovered transport.Result
 
-	// standing is nil if the server's announcements share a stream with all else.
-	standing  *standingStream
+	// canHear is nil if the server's announcements share a stream with all else.
+	canHear   func(context.Context) bool
 	questions sync.Map // a context.CancelCauseFunc for the id of each that is being answered
 	room      *semaphore.Weighted
 	listens   sync.Map // the set of each *listen

@@ -71,12 +71,10 @@ func (d *StreamDialer) settle(ctx context.Context, m *dial.Mux) (dial.Link, erro
 		if offer == "" && !dial.Within(p.done, d.ProbeTimeout) {
 			return d.race(ctx, m, p)
 		}
-		<-p.done
-		old, ok := errors.AsType[*dial.OldServerError](p.err)
-		if !ok {
+		if <-p.done; p.offer == "" {
 			return d.modern(m, p)
 		}
-		offer = old.Offer
+		offer = p.offer
 	}
 	s := newSession(m)
 	link, err := s.start(ctx, offer)
@@ -93,7 +91,7 @@ func (d *StreamDialer) race(ctx context.Context, m *dial.Mux, p *probe) (dial.Li
 	initializing, stop := context.WithCancel(ctx)
 	defer stop()
 	m.Go(func() { // a modern server may ignore initialize in turn
-		if <-p.done; p.err == nil && dial.Sleep(initializing, d.ProbeTimeout) == nil {
+		if <-p.done; p.link != nil && dial.Sleep(initializing, d.ProbeTimeout) == nil {
 			stop()
 		}
 	})
@@ -115,7 +113,7 @@ func (d *StreamDialer) race(ctx context.Context, m *dial.Mux, p *probe) (dial.Li
 }
 
 func (d *StreamDialer) modern(m *dial.Mux, p *probe) (dial.Link, error) {
-	if m.SetReceiver(nil); p.err == nil {
+	if m.SetReceiver(nil); p.link != nil {
 		d.revision = mcp.Latest
 	}
 	return p.link, p.err
@@ -123,10 +121,11 @@ func (d *StreamDialer) modern(m *dial.Mux, p *probe) (dial.Link, error) {
 
 // A probe is a server/discover under way.
 type probe struct {
-	done <-chan struct{} // closed when link and err are set
-	stop context.CancelFunc
-	link dial.Link
-	err  error
+	done  <-chan struct{} // closed when what Probe returned is set
+	stop  context.CancelFunc
+	link  dial.Link
+	offer mcp.Revision
+	err   error
 }
 
 func startProbe(ctx context.Context, m *dial.Mux) *probe {
@@ -134,7 +133,7 @@ func startProbe(ctx context.Context, m *dial.Mux) *probe {
 	ctx, p.stop = context.WithCancel(ctx)
 	p.done = dial.Begin(func() { // ends with ctx or the link
 		defer p.stop()
-		p.link, p.err = dial.Probe(ctx, m, m.Peer, dialhttp.IsAnswer)
+		p.link, p.offer, p.err = dial.Probe(ctx, m, m.Peer, dialhttp.IsAnswer)
 	})
 	return p
 }
@@ -144,5 +143,5 @@ func (p *probe) succeeds(limit time.Duration) bool {
 	dial.Within(p.done, limit)
 	p.stop()
 	<-p.done
-	return p.err == nil
+	return p.link != nil
 }
