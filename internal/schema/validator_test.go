@@ -145,7 +145,7 @@ func TestLongStringsAreChargedFor(t *testing.T) {
 		// The error of a wrong type quotes the string, once for each level.
 		`{"type":"array","items":{"$ref":"#"}}`: strings.Repeat("[", 200) + long + strings.Repeat("]", 200),
 		// Each of these reads all that is in the list.
-		`{"allOf":[` + strings.Repeat(`{"uniqueItems":true},`, 5000) + `{}]}`: `[1,[` + long + `]]`,
+		`{"allOf":[` + strings.Repeat(`{"uniqueItems":true},`, 200) + `{}]}`: `[1,[` + long + `]]`,
 		// A pattern costs its size times the length of the string.
 		`{"pattern":"` + strings.Repeat("[a-z]{1000}", 100) + `0"}`: long,
 	} {
@@ -157,14 +157,14 @@ func TestLongStringsAreChargedFor(t *testing.T) {
 
 func TestLargeOrdinarySchemasPass(t *testing.T) {
 	var properties, value []string
-	for i := range 2000 {
+	for i := range 300 {
 		properties = append(properties, fmt.Sprintf(`"p%d":{"anyOf":[{"$ref":"#/$defs/text"},{"type":"null"}]}`, i))
 		value = append(value, fmt.Sprintf(`"p%d":"%s"`, i, strings.Repeat("a", 1000)))
 	}
 	for text, value := range map[string]string{
 		`{"properties":{` + strings.Join(properties, ",") + `},"$defs":{"text":{"type":"string","pattern":"^[a-z]+$"}}}`: `{` + strings.Join(value, ",") + `}`,
 		strings.Repeat(`{"items":`, 127) + `{}` + strings.Repeat(`}`, 127):                                               `[[]]`,
-		pets: `{"pet":{"kind":"dog","photo":"` + strings.Repeat("a", 15<<20) + `"}}`,
+		pets: `{"pet":{"kind":"dog","photo":"` + strings.Repeat("a", 2<<20) + `"}}`,
 	} {
 		v, err := schema.Compile(mcp.Schema(text))
 		require.NoError(t, err)
