@@ -11,7 +11,7 @@ import (
 // tagged puts a block's type beside its own members. T must have no methods.
 type tagged[T any] struct {
 	Type  string `json:"type"`
-	Block *T     `json:",embed"`
+	Block *T     `json:",embed"` //nolint:staticcheck // an option of JSON v2
 }
 
 func marshalBlock[T any](kind string, block *T) ([]byte, error) {

@@ -193,7 +193,7 @@ func Remember[T any](ctx context.Context, key string, compute func() (T, error))
 			return value, err
 		}
 		d.mu.Lock()
-		put(&d.Values, key, json.RawMessage(data))
+		put(&d.Values, key, data)
 		d.mu.Unlock()
 	}
 	// Decoded in the first round too, so that what JSON drops is missed at once.

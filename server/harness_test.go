@@ -82,13 +82,13 @@ func body(t testing.TB, s *server.Server, req *transport.Request) string {
 }
 
 // refusal returns what the client is told of a request that must fail with code.
-func refusal(t testing.TB, s *server.Server, req *transport.Request, code int) *jsonrpc.Error {
+func refusal(t testing.TB, s *server.Server, req *transport.Request, code int) jsonrpc.Error {
 	t.Helper()
 	_, err := s.Handle(t.Context(), req, transport.Discard)
 	require.Error(t, err)
 	wire, _ := transport.WireError(err)
 	require.Equal(t, code, wire.Code, wire.Message)
-	return wire
+	return *wire
 }
 
 func toolResult(t testing.TB, res transport.Result) *mcp.CallToolResult {

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -21,6 +22,9 @@ const (
 	metaServerInfo     = "io.modelcontextprotocol/serverInfo"
 	metaSubscriptionID = "io.modelcontextprotocol/subscriptionId"
 )
+
+// latest is the revision of nearly every request, encoded once.
+var latest = codec.Quote(mcp.Latest)
 
 // A Kind is a way for messages to travel.
 type Kind string
@@ -134,9 +138,11 @@ func (m *Meta) set(name, value []byte) error {
 	}
 	switch string(name) {
 	case metaRevision:
-		text, _ := codec.String(value)
-		if m.Revision = mcp.Revision(text); text == "" {
-			return badMeta(metaRevision, "must be a string")
+		if m.Revision = mcp.Latest; !bytes.Equal(value, latest) {
+			text, _ := codec.String(value)
+			if m.Revision = mcp.Revision(text); text == "" {
+				return badMeta(metaRevision, "must be a string")
+			}
 		}
 	case metaClientInfo:
 		if m.ClientInfo = value; value[0] != '{' {
@@ -185,8 +191,11 @@ func (r *Request) Message(id jsonrpc.ID) jsonrpc.Message {
 
 // optional encodes text, or returns no value if it is empty.
 func optional[S ~string](text S) json.RawMessage {
-	if text == "" {
+	switch text {
+	case "":
 		return nil
+	case S(mcp.Latest):
+		return latest
 	}
 	return codec.Quote(text)
 }

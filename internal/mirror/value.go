@@ -97,8 +97,9 @@ func check(req *transport.Request, header, body string, number bool) *jsonrpc.Er
 	case len(values) > 1:
 		return mismatch("the %s header is given more than once", header)
 	}
-	text, ok := values[0], true
+	text := values[0]
 	if header != Revision && header != Method { // these two are never in base64
+		var ok bool
 		if text, ok = Decode(text); !ok {
 			return mismatch("the %s header is neither printable ASCII nor valid base64", header)
 		}
