@@ -83,7 +83,8 @@ func (c *catalog) addMethod(method, member string, answer func(ctx context.Conte
 }
 
 func (c *catalog) hidden(ctx context.Context, uri string) bool {
-	return !c.server.Visible(ctx, server.Request(ctx), server.Feature{Kind: server.KindResource, Name: uri})
+	decoded, _ := url.PathUnescape(uri) // we escaped it
+	return !c.server.Visible(ctx, server.Request(ctx), server.Feature{Kind: server.KindResource, Name: uri, URI: decoded})
 }
 
 func (c *catalog) hides(ctx context.Context, s *Skill) bool {

@@ -306,7 +306,7 @@ func TestUpdatedSkill(t *testing.T) {
 
 func TestAccess(t *testing.T) {
 	s := server.New("test", "1", &server.Options{Visible: func(ctx context.Context, f server.Feature) bool {
-		return !strings.HasPrefix(f.Name, "skill://co/staff/") || server.Principal(ctx).HasScopes("staff")
+		return !strings.HasPrefix(f.URI, "skill://co/staff/") || server.Principal(ctx).HasScopes("staff")
 	}})
 	both := files{"co/open/SKILL.md": head("open"), "co/staff/SKILL.md": head("staff")}
 	require.NoError(t, skills.Enable(s, both.fs(), &skills.Options{Scopes: []string{"read"}}))
