@@ -75,3 +75,13 @@ func FuzzOpen(f *testing.F) {
 		require.Len(t, strings.NewReplacer("\r", "", "\n", "").Replace(changed), len(token))
 	})
 }
+
+func TestKeysThatCannotBeUsed(t *testing.T) {
+	_, err := seal.New([][]byte{secret[:31]}, nil)
+	require.ErrorContains(t, err, "at least 32 bytes")
+
+	token, err := sealer(t, state.NewMemory(nil)).Seal(t.Context(), []byte("x"), "b", time.Hour)
+	require.NoError(t, err)
+	_, err = sealer(t, state.NewMemory(nil)).Open(t.Context(), token, "b")
+	assert.ErrorIs(t, err, seal.ErrInvalid, "the store has lost the key")
+}
