@@ -36,7 +36,7 @@ func TestHandlerAllocations(t *testing.T) {
 		most   float64
 	}{
 		{servingEcho("hello"), nil, 14},
-		{oldCall, []string{"Mcp-Session-Id", id, "Mcp-Protocol-Version", "2025-11-25"}, 48},
+		{oldCall, []string{"Mcp-Session-Id", id, "Mcp-Protocol-Version", "2025-11-25"}, 32},
 	} {
 		r, w, body := servingRequest("/", c.body, c.header...), &servingSink{header: http.Header{}}, new(strings.Reader)
 		r.Body = io.NopCloser(body)

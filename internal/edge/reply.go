@@ -83,6 +83,15 @@ func (r *Reply) CheckStream() error {
 // Event sends frame, and starts the stream if need be. It waits, within ctx,
 // while the client is behind. If there can be no stream, it sends nothing.
 func (r *Reply) Event(ctx context.Context, frame outbox.Frame) error {
+	return r.event(ctx, frame, false)
+}
+
+// EventNow is Event for a sender with nothing else to do: see [outbox.Outbox.SendNow].
+func (r *Reply) EventNow(ctx context.Context, frame outbox.Frame) error {
+	return r.event(ctx, frame, true)
+}
+
+func (r *Reply) event(ctx context.Context, frame outbox.Frame, now bool) error {
 	r.mu.Lock()
 	if r.events == nil && !r.ended && r.CheckStream() == nil {
 		r.setStreamHeaders()
@@ -103,15 +112,15 @@ func (r *Reply) Event(ctx context.Context, frame outbox.Frame) error {
 		return outbox.ErrClosed
 	case events == nil:
 		return nil
-	case r.endless && ctx != NoWait: // changes come one by one, from a sender with nothing else to do
+	case now:
 		return events.SendNow(ctx, unlessEnded)
 	}
 	return events.Send(ctx, unlessEnded)
 }
 
-// Send sends m as an event.
+// Send sends m as an event. On a stream of changes, which come one by one, it does so at once.
 func (r *Reply) Send(ctx context.Context, m *jsonrpc.Message) error {
-	return r.Event(ctx, func(dst []byte) []byte { return sse.AppendMessage(dst, "", m.Append) })
+	return r.event(ctx, func(dst []byte) []byte { return sse.AppendMessage(dst, "", m.Append) }, r.endless)
 }
 
 // Notify implements [transport.Notifier] for the request that r answers.

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync/atomic"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
 	"github.com/towpath-mcp/towpath/jsonrpc"
@@ -44,7 +43,8 @@ func (c *session) downgradeResult(method string, res *transport.Result) jsonrpc.
 	case res.Type != "" && res.Type != mcp.ResultComplete: // of an extension that the client declared
 		body = body.With("resultType", codec.Quote(res.Type))
 	case method == mcp.MethodListTools:
-		body = body.With("tools", c.server.lists.downgrade(body.Get("tools")))
+		tools, _ := c.server.pages.get(body.Get("tools"), func(page []byte) ([]byte, error) { return rewriteEach(page, downgradeTool), nil })
+		body = body.With("tools", tools)
 	case method == mcp.MethodCallTool:
 		if body = c.downgradeStructured(body); c.before(mcp.Revision20250618) {
 			body = body.With("content", rewriteEach(body.Get("content"), c.downgradeBlock))
@@ -58,19 +58,6 @@ func (c *session) downgradeResult(method string, res *transport.Result) jsonrpc.
 		body = body.With("_meta", res.Meta.JSON())
 	}
 	return body
-}
-
-// A listCache holds pages of tools beside their downgraded form. A page's length picks its place.
-type listCache [31]atomic.Pointer[[2][]byte]
-
-func (c *listCache) downgrade(tools []byte) []byte {
-	place := &c[len(tools)%len(c)]
-	pair := place.Load()
-	if pair == nil || !bytes.Equal(pair[0], tools) {
-		pair = &[2][]byte{tools, rewriteEach(tools, downgradeTool)}
-		place.Store(pair)
-	}
-	return pair[1]
 }
 
 // downgradeTool keeps one schema from making a client refuse the whole list.

@@ -33,14 +33,14 @@ func newEntry(mark byte, body outbox.Frame) []byte {
 	return body(append(make([]byte, 0, 256), mark))
 }
 
-// sendEntry sends the JSON of an entry as an event, if it has any.
-func sendEntry(ctx context.Context, r *edge.Reply, id string, entry []byte) error {
-	if len(entry) <= 1 {
-		return nil
-	}
-	return r.Event(ctx, func(dst []byte) []byte {
+// entryEvent returns the event that carries the JSON of an entry, if it has any.
+func entryEvent(id string, entry []byte) outbox.Frame {
+	return func(dst []byte) []byte {
+		if len(entry) <= 1 {
+			return dst
+		}
 		return sse.AppendMessage(dst, id, func(dst []byte) []byte { return append(dst, entry[1:]...) })
-	})
+	}
 }
 
 var errNoEvents = edge.Refusal(http.StatusGone, "the events after that Last-Event-ID are unknown, or no longer kept (the Legacy.ResumeTTL option)")
@@ -130,7 +130,7 @@ func (c *callStream) emit(mark byte, body outbox.Frame) {
 			_ = s.announce(c, c.key) // a reader also looks by itself
 		}
 	}
-	_ = sendEntry(c, c.reply, c.at.String(), entry) // a client that is gone may resume
+	_ = c.reply.Event(c, entryEvent(c.at.String(), entry)) // a client that is gone may resume
 }
 
 func (c *callStream) send(_ context.Context, m *jsonrpc.Message) error {
@@ -203,7 +203,7 @@ func (c *session) resume(ctx context.Context, r *edge.Reply, at eventID) (err er
 			primed = true
 		}
 		for _, entry := range entries[1:] {
-			if at.entry++; sendEntry(ctx, r, at.String(), entry) != nil || entry[0] == markEnd {
+			if at.entry++; r.Event(ctx, entryEvent(at.String(), entry)) != nil || entry[0] == markEnd {
 				return true
 			}
 		}

@@ -43,7 +43,7 @@ func (c *session) load(ctx context.Context) (record, error) {
 	if err != nil && !errors.Is(err, state.ErrNotFound) {
 		return record{}, c.server.storeError(ctx, err)
 	}
-	return decodeRecord(data)
+	return c.server.records.get(data, decodeRecord)
 }
 
 // enter is the one use of the store that every request of a session makes: the

@@ -27,7 +27,11 @@ type Server struct {
 	tracker *edge.Tracker   // nil on stdio
 	input   context.Context // ends when the client on stdio can send no more
 	store   state.Store
-	lists   listCache
+	streams sync.Map // the key of each HTTP+SSE session whose stream is here, to its deliverFunc
+
+	pages   memo[[]byte] // of tools, downgraded
+	clients memo[initializeParams]
+	records memo[record]
 
 	name        string // of this replica
 	unsubscribe atomic.Pointer[func()]
@@ -42,7 +46,10 @@ func NewServer(e *edge.Server, tracker *edge.Tracker, opts legacy.Options) *Serv
 	edge.Default(&opts.AnswerTimeout, 10*time.Minute)
 	edge.Default(&opts.SessionTTL, 24*time.Hour)
 	edge.Default(&opts.ResumeTTL, 2*time.Minute)
-	s := &Server{opts: opts, edge: e, tracker: tracker, input: context.Background(), store: state.NewMemory(nil), name: rand.Text()}
+	s := &Server{
+		opts: opts, edge: e, tracker: tracker, input: context.Background(), store: state.NewMemory(nil), name: rand.Text(),
+		pages: make(memo[[]byte], 16), clients: make(memo[initializeParams], 64), records: make(memo[record], 256),
+	}
 	if tracker != nil { // a stdio session lives in one process, and has its own bound on calls
 		e.Calls.Limit = opts.MaxCalls
 		if replica, ok := e.Handler.(transport.Replica); ok {

@@ -72,22 +72,22 @@ func (c *session) issueID() {
 	c.id = strings.Join([]string{formatVersion, random, c.bind(random), client}, ".")
 }
 
-func (c *session) parseID(id string) error {
+func (c *session) parseID(id string) (err error) {
 	parts := strings.SplitN(id, ".", 4)
 	if len(id) > maxSessionIDBytes || len(parts) != 4 || parts[0] != formatVersion || c.bind(parts[1]) != parts[2] {
 		return errNoSuchSession
 	}
-	data, err := base64.RawURLEncoding.DecodeString(parts[3])
-	if err != nil {
-		return errNoSuchSession
+	c.id = id
+	c.client, err = c.server.clients.get([]byte(parts[3]), decodeClient)
+	return err
+}
+
+func decodeClient(text []byte) (client initializeParams, _ error) {
+	data, err := base64.RawURLEncoding.AppendDecode(nil, text)
+	if err != nil || codec.Unmarshal(data, &client) != nil || codec.Kind(client.Capabilities) != '{' || codec.Kind(client.ClientInfo) != '{' {
+		return client, errNoSuchSession
 	}
-	members, err := jsonrpc.ParseObject(data)
-	revision, _ := members.Text("protocolVersion")
-	c.id, c.client = id, initializeParams{mcp.Revision(revision), members.Get("capabilities"), members.Get("clientInfo")}
-	if err != nil || revision == "" || codec.Kind(c.client.Capabilities) != '{' || codec.Kind(c.client.ClientInfo) != '{' {
-		return errNoSuchSession
-	}
-	return nil
+	return client, nil
 }
 
 func (c *session) before(revision mcp.Revision) bool { return c.client.ProtocolVersion < revision }

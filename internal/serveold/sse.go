@@ -17,7 +17,10 @@ import (
 )
 
 // On HTTP+SSE a message is served by the replica that it reaches, under its own
-// credential. Its entries are published to the replica with the stream.
+// credential. Its entries are published, unless that replica has the stream.
+
+// A deliverFunc hands an entry to a stream. With now, the caller has time to write it.
+type deliverFunc = func(entry []byte, now bool)
 
 const sessionParam = "sessionId"
 
@@ -46,17 +49,24 @@ func (c *session) streamEvents(tracked context.Context, r *edge.Reply, endpoint 
 		}
 	}
 	context.AfterFunc(tracked, endIfDue)
-	stop, err := c.server.store.Subscribe(ctx, c.messageTopic(), func(m state.Message) {
+	deliver := func(entry []byte, now bool) {
+		event := r.Event
+		if now {
+			event = r.EventNow
+		}
 		switch {
-		case len(m.Data) == 0, sendEntry(edge.NoWait, r, "", m.Data) != nil:
+		case len(entry) == 0, len(entry) > 1 && event(edge.NoWait, entryEvent("", entry)) != nil:
 			cancel() // the only way to tell the client that it has missed something
-		case m.Data[0] == markStart:
+		case entry[0] == markStart:
 			calls.Add(1)
-		case m.Data[0] == markEnd:
+		case entry[0] == markEnd:
 			calls.Add(-1)
 			endIfDue()
 		}
-	})
+	}
+	c.server.streams.Store(c.key, deliver)
+	defer c.server.streams.Delete(c.key)
+	stop, err := c.server.store.Subscribe(ctx, c.messageTopic(), func(m state.Message) { deliver(m.Data, false) })
 	if err != nil {
 		return c.server.storeError(ctx, err)
 	}
@@ -84,9 +94,14 @@ func (s *Server) ServeMessage(r *edge.Reply) error {
 	if err := sess.openForMessage(r.Request, &r.In); err != nil {
 		return err
 	}
-	ctx, topic := context.WithoutCancel(r.Request.Context()), sess.messageTopic()
+	ctx := context.WithoutCancel(r.Request.Context())
+	here, _ := s.streams.Load(sess.key)
 	publish := func(mark byte, body outbox.Frame) error {
-		return s.storeError(ctx, s.store.Publish(ctx, topic, newEntry(mark, body)))
+		if deliver, ok := here.(deliverFunc); ok {
+			deliver(newEntry(mark, body), mark == markEnd)
+			return nil
+		}
+		return s.storeError(ctx, s.store.Publish(ctx, sess.messageTopic(), newEntry(mark, body)))
 	}
 	sess.send = func(_ context.Context, m *jsonrpc.Message) error { return publish(markMessage, m.Append) }
 	job, err := sess.accept(ctx, &r.In)
