@@ -109,6 +109,9 @@ func (c *Client) Close() error {
 	return c.closeConn()
 }
 
+// Done returns a channel that is closed by [Client.Close].
+func (c *Client) Done() <-chan struct{} { return c.open.Done() }
+
 // whileOpen returns a context that also ends at Close.
 func (c *core) whileOpen(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)

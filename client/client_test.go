@@ -255,3 +255,14 @@ func TestMiddleware(t *testing.T) {
 func readTemplate(_ context.Context, uri string, _ url.Values) (*mcp.ReadResourceResult, error) {
 	return mcp.TextResource(uri), nil
 }
+
+func TestDoneFollowsClose(t *testing.T) {
+	c := connect(t, newWire(nil, nil), client.Options{})
+	select {
+	case <-c.Done():
+		t.Fatal("done before Close")
+	default:
+	}
+	require.NoError(t, c.Close())
+	<-c.Done()
+}

@@ -98,7 +98,7 @@ func (c *Client) elicit(ctx context.Context, raw []byte) (*mcp.ElicitResult, err
 		return nil, fmt.Errorf("%w: %w", ErrCannotAnswer, err)
 	}
 	isForm := params.Mode == mcp.ElicitForm
-	form, formErr := schema.Input[map[string]any](params.RequestedSchema)
+	requested := slices.Clone(params.RequestedSchema) // the callback owns params
 	result, err := c.opts.Elicit(ctx, params)
 	switch {
 	case err != nil:
@@ -107,7 +107,9 @@ func (c *Client) elicit(ctx context.Context, raw []byte) (*mcp.ElicitResult, err
 		return nil, errors.New("the Elicit callback must return the action accept, decline or cancel")
 	case result.Action != mcp.ElicitAccept || !isForm:
 		return &mcp.ElicitResult{Action: result.Action}, nil // what was typed and not submitted stays here
-	case formErr != nil:
+	}
+	form, unusable := schema.Input[map[string]any](requested)
+	if unusable != nil {
 		return result, nil // the server checks the answer too, so a form that we cannot compile is left to it
 	}
 	answer := &mcp.ElicitResult{Action: mcp.ElicitAccept}

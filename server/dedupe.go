@@ -68,7 +68,7 @@ func (s *Server) deduplicate(next transport.Handler, tool *mcp.Tool, keyArgument
 		case earlier.Outcome != outcomeDone:
 			return transport.Result{}, errOutcomeUnknown("the server has no record of how it ended")
 		default:
-			return transport.Result{Type: earlier.Type, Body: earlier.Body, Meta: earlier.Meta}, nil
+			return transport.Result{Body: earlier.Body, Meta: earlier.Meta}, nil
 		}
 	}), nil
 }
@@ -120,7 +120,7 @@ func (a *attempt) run(caller context.Context, next transport.Handler, n transpor
 	refusal, asking := protocolError(err), res.Type == mcp.ResultInputRequired
 	switch {
 	case err == nil && !asking && !isError(&res):
-		final = &record{Outcome: outcomeDone, Type: res.Type, Body: res.Body, Meta: res.Meta}
+		final = &record{Outcome: outcomeDone, Body: res.Body, Meta: res.Meta}
 	case a.doubtful.Load() || ctx.Err() != nil && !asking:
 		a.server.opts.Logger.WarnContext(ctx, "a deduplicated call failed midway and will not run again", "tool", a.req.Name)
 		return transport.Result{}, errOutcomeUnknown("it was interrupted")

@@ -309,3 +309,17 @@ func TestADoubtfulFailureIsNotHiddenByAQuestion(t *testing.T) {
 		refusal(t, p.replica(nil), pay(t, "k"), mcp.CodeOutcomeUnknown)
 	})
 }
+
+func TestAToolsMiddlewareSeesDuplicatesToo(t *testing.T) {
+	s, seen := newServer(server.Options{}), 0
+	count := func(next transport.Handler) transport.Handler {
+		return transport.HandlerFunc(func(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
+			seen++
+			return next.Handle(ctx, req, n)
+		})
+	}
+	addFunc(s, "pay", func(context.Context) (string, error) { return fmt.Sprint(seen), nil }, &server.ToolOptions{Deduplicate: true, Middleware: count})
+	assert.Equal(t, "1", text(t, s, pay(t, "k")))
+	assert.Equal(t, "1", text(t, s, pay(t, "k")))
+	assert.Equal(t, 2, seen)
+}

@@ -192,3 +192,13 @@ func TestMiddlewareRunsInOrder(t *testing.T) {
 	assert.Equal(t, "ta", text(t, s, from(alice, toolCall(t, "t", "{}"))))
 	assert.Equal(t, []string{"a", "b", "c", "tool"}, order)
 }
+
+func TestDrainCallsEachHook(t *testing.T) {
+	s := newServer(server.Options{})
+	require.NoError(t, s.Drain(t.Context()))
+	s.OnDrain(func(context.Context) error { return context.Canceled })
+	s.OnDrain(func(context.Context) error { return context.DeadlineExceeded })
+	err := s.Drain(t.Context())
+	assert.ErrorIs(t, err, context.Canceled)
+	assert.ErrorIs(t, err, context.DeadlineExceeded)
+}

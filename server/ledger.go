@@ -35,7 +35,6 @@ type record struct {
 	// Lease is until when duplicates wait. A wrong clock only changes how long they do.
 	Lease time.Time `json:"lease,omitzero"`
 
-	Type mcp.ResultType `json:"type,omitempty"`
 	Body jsonrpc.Object `json:"body,omitempty"`
 	Meta jsonrpc.Object `json:"meta,omitempty"`
 }

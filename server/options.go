@@ -96,7 +96,8 @@ type ToolOptions struct {
 	// KeyArgument names a string argument that, if given, is the idempotency
 	// key. It implies Deduplicate.
 	KeyArgument string
-	// Middleware wraps each run of the tool, after the checks of access and headers.
+	// Middleware wraps each call of the tool, after the checks of access and headers
+	// and before deduplication.
 	Middleware transport.Middleware
 }
 

@@ -8,6 +8,7 @@ package server
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"sync"
@@ -41,6 +42,7 @@ type Server struct {
 	middleware []transport.Middleware
 	custom     map[string]transport.HandlerFunc
 	extensions mcp.Extensions
+	drains     []func(context.Context) error
 }
 
 // New returns a server with no features. It panics if a key in
@@ -96,6 +98,26 @@ func (s *Server) Use(middleware ...transport.Middleware) {
 // Store returns the server's store, within its namespace. Handlers and
 // extensions may keep records of their own in it; see [state.Key].
 func (s *Server) Store() state.Store { return s.store }
+
+// OnDrain registers f, which waits for work that outlives its request, and cuts
+// it short when ctx ends.
+func (s *Server) OnDrain(f func(ctx context.Context) error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.drains = append(s.drains, f)
+}
+
+// Drain calls each function given to [Server.OnDrain], and joins their errors.
+// A transport that serves s until its context ends calls it once it has stopped.
+func (s *Server) Drain(ctx context.Context) (err error) {
+	s.mu.RLock()
+	drains := s.drains
+	s.mu.RUnlock()
+	for _, drain := range drains {
+		err = errors.Join(err, drain(ctx))
+	}
+	return err
+}
 
 // Handle implements [transport.Handler].
 func (s *Server) Handle(ctx context.Context, req *transport.Request, n transport.Notifier) (res transport.Result, err error) {

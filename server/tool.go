@@ -72,13 +72,13 @@ func addTool[In, Out any](s *Server, tool mcp.Tool, fn func(context.Context, In)
 		}
 		return fn(c, in)
 	}, encode)
-	if opts.Middleware != nil {
-		h = opts.Middleware(h)
-	}
 	if opts.Deduplicate || opts.KeyArgument != "" {
 		if h, err = s.deduplicate(h, &tool, opts.KeyArgument); err != nil {
 			return err
 		}
+	}
+	if opts.Middleware != nil {
+		h = opts.Middleware(h)
 	}
 	checked := func(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
 		arguments := req.Params.Get("arguments")

@@ -72,7 +72,7 @@ func (b notebook) clear(ctx context.Context, _ struct{}) (string, error) {
 		return "", err
 	}
 	// If a note is added meanwhile, the question changes, and so is asked again.
-	answer, err := server.Ask[Confirm](ctx, "confirm", fmt.Sprintf("Delete %d notes?", len(notes)))
+	answer, err := server.Ask[Confirm](ctx, "confirm", "Delete "+count(notes)+"?")
 	if errors.Is(err, server.ErrDeclined) || (err == nil && !answer.Confirm) {
 		return "kept the notes", nil
 	} else if err != nil {
@@ -87,7 +87,14 @@ func (b notebook) clear(ctx context.Context, _ struct{}) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return fmt.Sprintf("deleted %d notes", len(notes)), nil
+	return "deleted " + count(notes), nil
+}
+
+func count(notes []string) string {
+	if len(notes) == 1 {
+		return "1 note"
+	}
+	return fmt.Sprintf("%d notes", len(notes))
 }
 
 // A notebook keeps one list of notes in the server's store, so that all
