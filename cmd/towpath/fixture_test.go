@@ -103,7 +103,8 @@ func newFixture() *fixture {
 		}
 		return fmt.Sprint(answer), err
 	}
-	asTask := &server.ToolOptions{Middleware: tasks.Enable(f.Server, nil).Tool(nil)}
+	tasks.Enable(f.Server, nil)
+	asTask := &server.ToolOptions{Middleware: tasks.Optional}
 	add("steps", steps)
 	add("wait", wait)
 	add("ask", ask)

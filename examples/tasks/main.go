@@ -6,7 +6,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -74,14 +73,10 @@ func run() error {
 		opts.Store = store
 	}
 	s := server.New("reports", "1.0.0", &opts)
-	runner := tasks.Enable(s, nil)
+	tasks.Enable(s, nil)
 	server.AddTool(s, mcp.Tool{Name: "export", Description: "Export a report"}, export,
-		&server.ToolOptions{Middleware: runner.Tool(nil)})
+		&server.ToolOptions{Middleware: tasks.Optional})
 
 	log.Printf("serving http://%s/mcp", *addr)
-	err := streamablehttp.ListenAndServe(ctx, *addr, s, nil)
-
-	drain, cancel := context.WithTimeout(context.Background(), 20*time.Second)
-	defer cancel()
-	return errors.Join(err, runner.Shutdown(drain))
+	return streamablehttp.ListenAndServe(ctx, *addr, s, nil) // at a signal, it lets tasks finish
 }

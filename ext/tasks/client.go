@@ -33,9 +33,10 @@ func ClientOptions(base *client.Options) *client.Options {
 // Start calls a tool and does not wait. It returns the task, or else the result
 // of a call that the server answered without one.
 func Start(ctx context.Context, c *client.Client, tool string, arguments any) (*Task, *mcp.CallToolResult, error) {
-	res, err := c.CallTool(context.WithValue(ctx, modeKey{}, modeStart), tool, arguments)
-	if started, ok := errors.AsType[*startedError](err); ok {
-		return started.task, nil, nil
+	task := new(Task)
+	res, err := c.CallTool(context.WithValue(ctx, apartKey{}, task), tool, arguments)
+	if err == nil && task.ID != "" {
+		return task, nil, nil
 	}
 	return nil, res, err
 }
@@ -43,12 +44,9 @@ func Start(ctx context.Context, c *client.Client, tool string, arguments any) (*
 // Wait returns the result of a task, which any process may have started as the
 // same principal. It puts the task's questions to the client's callbacks, and
 // its progress to [client.CallOptions]. When ctx ends, the task goes on.
-func Wait(ctx context.Context, c *client.Client, id string) (*mcp.CallToolResult, error) {
-	result := new(mcp.CallToolResult)
-	if err := c.Request(context.WithValue(ctx, modeKey{}, modeWait), methodGet, params{ID: id}, result); err != nil {
-		return nil, err
-	}
-	return result, nil
+func Wait(ctx context.Context, c *client.Client, id string) (result *mcp.CallToolResult, err error) {
+	err = c.Request(context.WithValue(ctx, apartKey{}, &Task{ID: id}), methodGet, params{ID: id}, &result)
+	return result, err
 }
 
 // Get returns the present state of a task.
@@ -57,7 +55,8 @@ func Get(ctx context.Context, c *client.Client, id string) (*Task, error) {
 	if err := c.Request(ctx, methodGet, params{ID: id}, &members); err != nil {
 		return nil, err
 	}
-	return parseTask(transport.Result{Body: members})
+	task := new(Task)
+	return task, task.parse(transport.Result{Body: members})
 }
 
 // Update answers some or all of a task's InputRequests; see [client.Client.Answer].
@@ -75,14 +74,13 @@ func Cancel(ctx context.Context, c *client.Client, id string) error {
 func Listen(ctx context.Context, c *client.Client, ids []string, changed func(context.Context, *Task)) (*client.Subscription, error) {
 	members, _ := jsonrpc.ObjectOf(filter{ids}) // strings always encode
 	return c.Listen(ctx, client.Listener{Filter: members, Notification: func(ctx context.Context, n transport.Notification) {
-		if t, err := parseTask(transport.Result{Body: n.Params, Meta: n.Meta}); err == nil && n.Method == methodStatus {
+		if t := new(Task); n.Method == methodStatus && t.parse(transport.Result{Body: n.Params, Meta: n.Meta}) == nil {
 			changed(ctx, t)
 		}
 	}})
 }
 
-func parseTask(res transport.Result) (*Task, error) {
-	t := new(Task)
+func (t *Task) parse(res transport.Result) error {
 	err := res.Decode(t)
 	if err != nil { // ISO 8601 is wider than what Go reads, and a time is not worth a result
 		res.Body = res.Body.Without("createdAt", "lastUpdatedAt")
@@ -92,13 +90,10 @@ func parseTask(res transport.Result) (*Task, error) {
 		err = errors.New("it lacks a taskId or a known status")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%w for a task: %w", client.ErrInvalidResult, err)
+		return fmt.Errorf("%w for a task: %w", client.ErrInvalidResult, err)
 	}
-	if t.Error != nil { // read as a response, so that it counts as the peer's
-		response := jsonrpc.Message{Error: t.Error}
-		if m, fault := jsonrpc.Parse(response.Append(nil), 0); fault == nil {
-			t.Error = m.Error
-		}
+	if t.Error != nil {
+		t.Error = t.Error.AsRemote()
 	}
-	return t, nil
+	return nil
 }

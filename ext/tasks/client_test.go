@@ -39,6 +39,8 @@ func (s *script) Handle(_ context.Context, req *transport.Request, _ transport.N
 	}
 	if task == "" {
 		return transport.Result{}, jsonrpc.Errorf(mcp.CodeUnavailable, "away")
+	} else if task == "forgotten" {
+		return transport.Result{}, jsonrpc.Errorf(jsonrpc.CodeInvalidParams, "unknown task")
 	}
 	members, err := jsonrpc.ParseObject([]byte(`{"taskId":"t","ttlMs":null,` + task + `}`))
 	res := transport.Result{Body: members}
@@ -132,6 +134,28 @@ func TestServerStaysAway(t *testing.T) {
 	})
 }
 
+func TestTaskThatTheServerForgot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, c := scripted(t, working, "forgotten")
+		_, err := c.CallTool(t.Context(), "work", nil)
+		assert.ErrorAs(t, err, new(*client.OutcomeUnknownError))
+		assert.NotErrorIs(t, err, code(jsonrpc.CodeInvalidParams), "that would say that the call was refused")
+		_, err = tasks.Wait(t.Context(), c, "t")
+		assert.ErrorIs(t, err, code(jsonrpc.CodeInvalidParams))
+	})
+}
+
+func TestCloseEndsAWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, c := scripted(t, working+`,"pollIntervalMs":600000`)
+		began := time.Now()
+		time.AfterFunc(time.Second, func() { c.Close() })
+		_, err := c.CallTool(t.Context(), "work", nil)
+		assert.ErrorIs(t, err, client.ErrClosed)
+		assert.Equal(t, time.Second, time.Since(began))
+	})
+}
+
 func TestEndOfContext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := setup{handler: sleep(time.Hour)}.start(t)
@@ -154,7 +178,7 @@ func TestEndOfContext(t *testing.T) {
 func TestCallbackOfStartStillWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		other := setup{handler: sleep(time.Second)}.start(t)
-		r := setup{handler: greet, task: tasks.ToolOptions{Deferred: true}}.start(t)
+		r := setup{handler: greet, task: inline}.start(t)
 		c := connect(t, &transport.InProcess{Handler: r.server}, tasks.ClientOptions(&client.Options{
 			Elicit: func(ctx context.Context, _ *mcp.ElicitParams) (*mcp.ElicitResult, error) {
 				name, err := client.Call[string](ctx, other.client, "work", nil)

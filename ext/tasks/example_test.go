@@ -15,10 +15,10 @@ import (
 func Example() {
 	ctx := context.Background()
 	s := server.New("reports", "1.0.0", nil)
-	runner := tasks.Enable(s, nil)
+	tasks.Enable(s, nil)
 	server.AddTool(s, mcp.Tool{Name: "export"},
 		func(context.Context, struct{}) (string, error) { return "exported", nil },
-		&server.ToolOptions{Middleware: runner.Tool(nil)})
+		&server.ToolOptions{Middleware: tasks.Optional})
 
 	c, err := client.Connect(ctx, &transport.InProcess{Handler: s}, tasks.ClientOptions(nil))
 	if err != nil {
@@ -33,6 +33,6 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(task.Status, res.Text(), c.Close(), runner.Shutdown(ctx))
+	fmt.Println(task.Status, res.Text(), c.Close(), s.Drain(ctx))
 	// Output: working exported <nil> <nil>
 }

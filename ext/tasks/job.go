@@ -2,137 +2,141 @@ package tasks
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
-	"fmt"
-	"math"
+	"errors"
+	"maps"
 	"runtime/debug"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/towpath-mcp/towpath/jsonrpc"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/server"
+	"github.com/towpath-mcp/towpath/state"
 	"github.com/towpath-mcp/towpath/transport"
 )
 
-// A job is a task on the replica that runs it. One goroutine runs the handler,
-// and another keeps the record in step; they meet in the channels.
+// A job is one round of a task, on the replica that runs it. One goroutine runs
+// the handler, and another keeps the record in step.
 type job struct {
-	*Runner
-	req     *transport.Request
-	id, key string
-	cancel  context.CancelFunc // ends the handler's context
+	*runner
+	key, principal string
+	call           transport.Request
+	round          int // once the record has another, it is no longer this job's
 
-	progress  atomic.Pointer[mcp.Progress]
-	questions chan round
-	answers   chan map[string]json.RawMessage
-	finished  chan struct{} // closed once outcome is set
-	outcome   *ending
-	rounds    int
+	progress atomic.Pointer[mcp.Progress]
+	ending   atomic.Pointer[func(*record)]
+	woken    chan struct{}
+	abandon  func()        // stops waiting for the handler
+	recorded chan struct{} // closed when the job has no more to write
+	renewed  time.Time
 }
 
-// A round is the questions that a handler asked at once.
-type round struct {
-	number   int
-	requests map[string]mcp.InputRequest
-}
-
-// start stores a task, runs it, and returns the result that tells of it.
-func (r *Runner) start(ctx context.Context, next transport.Handler, req *transport.Request) (transport.Result, error) {
-	if err := r.admit(req.Principal.Key()); err != nil {
-		return transport.Result{}, err
+// launch takes a place and a lease. claim then stores the task as working and
+// sets the job's call, or leaves that empty if there is nothing to run.
+func (r *runner) launch(ctx context.Context, req *transport.Request, id string, claim func(*job) error) error {
+	j := &job{runner: r, key: taskKey(req, id), principal: req.Principal.Key(), woken: make(chan struct{}, 1), recorded: make(chan struct{})}
+	// The state of a question never leaves the store, so the record's time is what bounds it.
+	working := server.ContextWithStateTTL(context.WithValue(context.WithoutCancel(ctx), inTaskKey{}, true), 10*r.TTL)
+	supervised, abandon := context.WithCancel(working)
+	j.abandon = abandon
+	if err := r.admit(j); err != nil {
+		return err
 	}
-	id, now := "task_1"+rand.Text(), time.Now().UTC()
-	j := &job{
-		Runner: r, req: req, id: id, key: taskKey(req, id),
-		questions: make(chan round, 1), answers: make(chan map[string]json.RawMessage, 1), finished: make(chan struct{}),
+	err := j.renew(ctx)
+	if err == nil {
+		err = claim(j)
 	}
-	rec := &record{Tool: req.Name, Task: Task{ID: id, Status: Working, CreatedAt: now, LastUpdatedAt: now, TTLMs: r.opts.TTL.Milliseconds()}}
-	if err := j.create(ctx, rec); err != nil {
-		r.release(req.Principal.Key())
-		r.supervisors.Done()
-		return transport.Result{}, r.refusal(ctx, err)
+	if err != nil || j.call.Method == "" {
+		close(j.recorded)
+		j.release()
+		return r.refusal(ctx, err)
 	}
-	ctx = context.WithoutCancel(ctx)
-	var working context.Context
-	working, j.cancel = context.WithCancel(server.ContextWithStateTTL(ctx, r.opts.TTL))
-	go j.work(working, next)
+	working, stop := context.WithCancel(working)
 	go func() {
-		(&supervisor{job: j}).run(ctx)
-		j.cancel()
-		r.supervisors.Done()
-		<-j.finished // a handler that ignores its context keeps its place, but does not hold up Shutdown
-		r.release(req.Principal.Key())
+		defer close(j.recorded)
+		defer stop()
+		step := func() bool { return j.step(supervised, stop) }
+		if !r.watch(supervised, j.key, j.woken, step) {
+			j.ending.CompareAndSwap(nil, new(interrupted("the server shut down before it finished")))
+			step() // if this fails, the lease runs out
+		}
 	}()
-	res, err := transport.NewResult(r.view(rec))
-	res.Type = resultTask
-	return res, err
+	go func() {
+		j.ending.CompareAndSwap(nil, new(j.work(working)))
+		wake(j.woken)
+		<-j.recorded
+		j.release() // a handler that ignores its context keeps its place, but does not hold up a drain
+	}()
+	return nil
 }
 
-func (j *job) create(ctx context.Context, rec *record) error {
-	data, err := rec.encode()
-	if err == nil {
-		err = j.renew(ctx)
+func (r *runner) admit(j *job) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.jobs) >= r.MaxRunning {
+		return jsonrpc.Errorf(mcp.CodeUnavailable, "%d tasks are running (the MaxRunning option); try again later", len(r.jobs))
+	} else if j.principal != "" && r.places[j.principal] >= r.MaxPerPrincipal {
+		return jsonrpc.Errorf(mcp.CodeUnavailable, "you have %d tasks running (the MaxPerPrincipal option); try again later", r.MaxPerPrincipal)
 	}
-	if err == nil {
-		err = j.server.Store().Set(ctx, j.key, data, j.opts.TTL)
+	r.jobs[j] = true
+	r.places[j.principal]++
+	return nil
+}
+
+func (j *job) release() {
+	j.abandon()
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	delete(j.jobs, j)
+	if j.places[j.principal]--; j.places[j.principal] == 0 {
+		delete(j.places, j.principal)
+	}
+}
+
+// drain waits for the tasks at work. If ctx ends first, it records them as failed.
+func (r *runner) drain(ctx context.Context) (err error) {
+	r.mu.Lock()
+	jobs := slices.Collect(maps.Keys(r.jobs))
+	r.mu.Unlock()
+	for _, j := range jobs {
+		defer context.AfterFunc(ctx, j.abandon)()
+	}
+	for _, j := range jobs {
+		<-j.recorded
+		err = ctx.Err()
 	}
 	return err
 }
 
-func (j *job) renew(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
-	return j.server.Store().Set(ctx, leaseKey(j.key), []byte("held"), leaseTTL)
-}
-
-// work runs the handler through all its rounds, which the server's MaxInputRounds bounds.
-func (j *job) work(ctx context.Context, next transport.Handler) {
-	defer close(j.finished)
-	defer func() { // for a tool's other middleware; the server contains the handler
+// work runs the call, and returns what that makes of the task.
+func (j *job) work(ctx context.Context) (ending func(*record)) {
+	defer func() { // for middleware; the server contains the handler
 		if v := recover(); v != nil {
-			j.opts.Logger.ErrorContext(ctx, "a task panicked", "tool", j.req.Name, "panic", v, "stack", string(debug.Stack()))
-			j.outcome = &ending{err: jsonrpc.Errorf(jsonrpc.CodeInternalError, "internal error")}
+			j.Logger.ErrorContext(ctx, "a task panicked", "tool", j.call.Name, "panic", v, "stack", string(debug.Stack()))
+			ending = func(rec *record) { rec.fail(jsonrpc.Errorf(jsonrpc.CodeInternalError, "internal error")) }
 		}
 	}()
-	req := *j.req
-	req.Meta.ProgressToken, req.Meta.LogLevel = jsonrpc.IntID(1), ""
-	res, err := transport.AnswerInput(j.ask, math.MaxInt)(next).Handle(ctx, &req, j)
-	if err == nil {
-		j.outcome = &ending{result: res.Message(&req).Result.JSON(), isError: isError(&res)}
-		return
-	}
-	wire, _ := transport.WireError(err)
-	if !json.Valid(wire.Data) { // or else the record could never be written
-		wire = &jsonrpc.Error{Code: wire.Code, Message: wire.Message}
-	}
-	j.outcome = &ending{err: wire}
-}
-
-func isError(res *transport.Result) bool { return string(res.Body.Get("isError")) == "true" }
-
-// ask puts questions to the client, under keys that no other round has.
-func (j *job) ask(ctx context.Context, requests map[string]mcp.InputRequest) (map[string]json.RawMessage, error) {
-	if err := ctx.Err(); err != nil { // the supervisor may be gone
-		return nil, err
-	}
-	j.rounds++
-	unique := func(key string) string { return fmt.Sprintf("%d.%s", j.rounds, key) }
-	asked := round{j.rounds, map[string]mcp.InputRequest{}}
-	for key, request := range requests {
-		asked.requests[unique(key)] = request
-	}
-	j.questions <- asked
-	select {
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	case given := <-j.answers:
-		answers := map[string]json.RawMessage{}
-		for key := range requests {
-			answers[key] = given[unique(key)]
+	call := j.call
+	call.Meta.ProgressToken, call.Meta.LogLevel = jsonrpc.IntID(1), ""
+	res, err := (*j.next.Load()).Handle(ctx, &call, j)
+	return func(rec *record) {
+		switch asks := res.Type == mcp.ResultInputRequired; {
+		case rec.Cancel && (err != nil || asks || string(res.Body.Get("isError")) == "true"):
+			rec.enter(Cancelled)
+		case err != nil:
+			wire, _ := transport.WireError(err)
+			if !json.Valid(wire.Data) { // as on the wire, the code and message still help
+				wire = &jsonrpc.Error{Code: wire.Code, Message: wire.Message}
+			}
+			rec.fail(wire)
+		case asks:
+			rec.pause(j.call, &res)
+		default:
+			rec.enter(Completed)
+			rec.Task.Result = res.Message(&call).Result.JSON()
 		}
-		return answers, nil
 	}
 }
 
@@ -142,4 +146,47 @@ func (j *job) Notify(_ context.Context, n transport.Notification) error {
 		j.progress.Store(p)
 	}
 	return nil
+}
+
+func (j *job) renew(ctx context.Context) (err error) {
+	if time.Since(j.renewed) >= beat/2 {
+		ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+		defer cancel()
+		if err = j.server.Store().Set(ctx, leaseKey(j.key), []byte("held"), leaseTTL); err == nil {
+			j.renewed = time.Now()
+		}
+	}
+	return err
+}
+
+// step writes what the job has to say, passes on a cancellation, and reports
+// whether the job is over. A write that fails is made again at the next beat.
+func (j *job) step(ctx context.Context, stop func()) (over bool) {
+	ending := j.ending.Load()
+	rec, err := j.change(ctx, j.key, func(rec *record) bool { return rec.Round == j.round && j.edit(rec, ending) })
+	if ending == nil { // so a task whose ending cannot be stored fails with its lease
+		_ = j.renew(ctx) // the change meets the same fault
+	}
+	if err != nil {
+		j.Logger.WarnContext(ctx, "cannot update a task", "tool", j.call.Name, "error", err)
+		return errors.Is(err, state.ErrNotFound)
+	}
+	if rec.Cancel {
+		stop()
+	}
+	return rec.Round != j.round || rec.Task.Status.Final()
+}
+
+func (j *job) edit(rec *record, ending *func(*record)) (changed bool) {
+	t, p := &rec.Task, j.progress.Load()
+	// A later round runs from the top, and so reports again what an earlier one did.
+	advanced := p != nil && (t.Meta.Progress == nil || p.Progress > t.Meta.Progress.Progress)
+	if advanced {
+		t.Meta.Progress, t.StatusMessage = p, p.Message
+	}
+	if ending != nil {
+		(*ending)(rec)
+	}
+	quiet := time.Since(t.LastUpdatedAt)
+	return ending != nil || advanced && quiet >= beat/2 || quiet >= j.TTL/2
 }

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,7 +20,6 @@ import (
 	"github.com/towpath-mcp/towpath/jsonrpc"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/server"
-	"github.com/towpath-mcp/towpath/state"
 	"github.com/towpath-mcp/towpath/transport"
 )
 
@@ -59,6 +57,9 @@ func TestTaskEndsAsTheCallWould(t *testing.T) {
 			plain := connect(t, &transport.InProcess{Handler: r.server}, echoing())
 			want, wantErr := plain.CallTool(t.Context(), "work", nil)
 			wantWire, _ := errors.AsType[*jsonrpc.Error](wantErr)
+			if wantWire != nil && !json.Valid(wantWire.Data) {
+				wantWire.Data = nil // no wire can carry it
+			}
 
 			id := begin(t, r.client)
 			waited, waitErr := tasks.Wait(t.Context(), r.as(nil), id)
@@ -76,7 +77,7 @@ func TestTaskEndsAsTheCallWould(t *testing.T) {
 
 func TestClientWithoutTheExtension(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := setup{handler: sleep(time.Hour), task: tasks.ToolOptions{Required: true}}.start(t)
+		r := setup{handler: sleep(time.Hour), task: tasks.Required}.start(t)
 		id := begin(t, r.client)
 		plain := connect(t, &transport.InProcess{Handler: r.server}, nil)
 		assert.True(t, plain.Capabilities().Extensions.Has(tasks.Extension))
@@ -117,7 +118,7 @@ func TestInput(t *testing.T) {
 		update(answer("never asked", "z"))
 		assert.Equal(t, first[1:], open())
 		assert.Equal(t, tasks.InputRequired, r.get(id).Status)
-		assert.Equal(t, time.Hour.Milliseconds(), r.get(id).TTLMs)
+		assert.Equal(t, (time.Minute + time.Hour).Milliseconds(), r.get(id).TTLMs)
 
 		update(map[string]json.RawMessage{first[1]: json.RawMessage("null")})
 		again := open()
@@ -159,7 +160,7 @@ func TestCancel(t *testing.T) {
 
 func TestTimeToLive(t *testing.T) {
 	bubble(t, "work outlives it, and the result is then kept for it", func(t *testing.T) {
-		r := setup{handler: sleep(5 * time.Minute), runner: tasks.Options{TTL: time.Minute, PollInterval: 3 * time.Second}}.start(t)
+		r := setup{handler: sleep(5 * time.Minute), runner: tasks.Options{TTL: time.Minute}}.start(t)
 		id := begin(t, r.client)
 		assert.EqualValues(t, 60_000, r.get(id).TTLMs)
 		assert.EqualValues(t, 20, r.get(id).PollIntervalMs)
@@ -167,18 +168,19 @@ func TestTimeToLive(t *testing.T) {
 		task := r.get(id)
 		assert.Equal(t, tasks.Completed, task.Status)
 		assert.EqualValues(t, 360_000, task.TTLMs)
-		assert.EqualValues(t, 3000, task.PollIntervalMs)
+		assert.EqualValues(t, 1000, task.PollIntervalMs)
 		pass(2 * time.Second)
 		_, err := tasks.Get(t.Context(), r.client, id)
 		assert.ErrorIs(t, err, code(jsonrpc.CodeInvalidParams))
 	})
-	bubble(t, "an unanswered question gives up its place", func(t *testing.T) {
+	bubble(t, "an unanswered question holds no place, and expires", func(t *testing.T) {
 		r := setup{handler: greet, runner: tasks.Options{TTL: time.Minute, MaxRunning: 1}}.start(t)
 		id := begin(t, r.client)
+		synctest.Wait()
+		begin(t, r.client)
 		pass(62 * time.Second)
 		_, err := tasks.Get(t.Context(), r.client, id)
 		assert.ErrorIs(t, err, code(jsonrpc.CodeInvalidParams))
-		begin(t, r.client)
 	})
 }
 
@@ -208,10 +210,9 @@ func TestProgress(t *testing.T) {
 	})
 }
 
-func TestDeferred(t *testing.T) {
-	deferred := tasks.ToolOptions{Deferred: true}
+func TestBegin(t *testing.T) {
 	bubble(t, "asks before and after it begins", func(t *testing.T) {
-		r := setup{task: deferred, handler: func(ctx context.Context, _ struct{}) (string, error) {
+		r := setup{task: inline, handler: func(ctx context.Context, _ struct{}) (string, error) {
 			server.Progress(ctx, 1, 0, "inline")
 			before, err := server.Ask[named](ctx, "before", "before")
 			if err != nil {
@@ -236,7 +237,7 @@ func TestDeferred(t *testing.T) {
 		assert.Equal(t, "before after", text)
 	})
 	bubble(t, "answers inline", func(t *testing.T) {
-		r := setup{task: deferred, handler: func(ctx context.Context, _ struct{}) (string, error) {
+		r := setup{task: inline, handler: func(ctx context.Context, _ struct{}) (string, error) {
 			_ = tasks.Begin(ctx) // and goes on, as it should not
 			return "at once", nil
 		}}.start(t)
@@ -246,7 +247,7 @@ func TestDeferred(t *testing.T) {
 		assert.Equal(t, "at once", res.Text())
 	})
 	bubble(t, "ends with its request until then", func(t *testing.T) {
-		r := setup{task: deferred, handler: sleep(time.Hour)}.start(t)
+		r := setup{task: inline, handler: sleep(time.Hour)}.start(t)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		began := time.Now()
@@ -256,28 +257,27 @@ func TestDeferred(t *testing.T) {
 	})
 }
 
-func TestDeduplication(t *testing.T) {
+func TestProgressOfALaterRoundNeverGoesBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var effects atomic.Int32
-		u := setup{tool: server.ToolOptions{Deduplicate: true}, handler: func(ctx context.Context, _ struct{}) (string, error) {
-			if _, err := server.Ask[named](ctx, "who", "Who?"); err != nil {
-				return "", err
+		r := setup{handler: func(ctx context.Context, in struct{}) (string, error) {
+			for i := 1; i <= 3; i++ {
+				server.Progress(ctx, float64(i), 0, "")
+				time.Sleep(3 * time.Second)
 			}
-			effects.Add(1)
-			return server.IdempotencyKey(ctx), nil
-		}}
-		u.server.Store = state.NewMemory(nil)
-		a, b, key := u.start(t), u.start(t), client.CallOptions{IdempotencyKey: "order-1"}
-		assert.Equal(t, begin(t, a.client.Using(key)), begin(t, b.client.Using(key)))
-		for _, r := range []*replica{b, a} {
-			text, err := client.Call[string](t.Context(), r.client.Using(key), "work", nil)
-			require.NoError(t, err)
-			assert.Equal(t, "order-1", text)
-		}
-		_, err := connect(t, &transport.InProcess{Handler: a.server}, nil).Using(key).CallTool(t.Context(), "work", nil)
-		assert.ErrorIs(t, err, code(mcp.CodeMissingCapability), "it could not read a task")
-		assert.EqualValues(t, 1, effects.Load())
+			return greet(ctx, in)
+		}}.start(t)
+		var seen []float64
+		_, err := r.client.Using(client.CallOptions{Progress: func(_ context.Context, p mcp.Progress) { seen = append(seen, p.Progress) }}).CallTool(t.Context(), "work", nil)
+		require.NoError(t, err)
+		assert.Equal(t, []float64{1, 2, 3}, seen)
 	})
+}
+
+func TestToolOfAServerWithoutTheExtension(t *testing.T) {
+	s := server.New("test", "1", nil)
+	server.AddTool(s, mcp.Tool{Name: "work"}, greet, &server.ToolOptions{Middleware: tasks.Optional})
+	_, err := connect(t, &transport.InProcess{Handler: s}, tasks.ClientOptions(nil)).CallTool(t.Context(), "work", nil)
+	assert.ErrorContains(t, err, "tasks.Enable")
 }
 
 func TestAccess(t *testing.T) {

@@ -1,8 +1,8 @@
 package tasks
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"time"
 
@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// A task's replica renews its lease every beat. The store lets the lease
-	// expire, so no two clocks are compared.
+	// The replica of a working task renews its lease every beat. The store lets
+	// the lease expire, so no two clocks are compared.
 	beat     = time.Second
 	leaseTTL = 10 * time.Second
 
@@ -23,15 +23,20 @@ const (
 	shortestPoll = 20 * time.Millisecond
 )
 
+var (
+	errUnknown     = jsonrpc.Errorf(jsonrpc.CodeInvalidParams, "unknown or expired task")
+	errUnavailable = jsonrpc.Errorf(mcp.CodeUnavailable, "the server's store of tasks is unavailable or full; try again later")
+	errUnchanged   = errors.New("unchanged")
+)
+
 // A record is what the store holds of a task.
 type record struct {
-	Task    Task   `json:"task"`
-	Tool    string `json:"tool"`
-	Version int    `json:"version"` // counts the changes
-	Cancel  bool   `json:"cancel,omitempty"`
-	// Round numbers the handler's latest questions, and Answers holds those answered.
-	Round   int                        `json:"round,omitempty"`
-	Answers map[string]json.RawMessage `json:"answers,omitempty"`
+	Task    Task        `json:"task"`
+	Tool    string      `json:"tool"`
+	Version int         `json:"version"`         // counts the changes
+	Round   int         `json:"round,omitempty"` // counts the pauses
+	Cancel  bool        `json:"cancel,omitempty"`
+	Paused  *pausedCall `json:"paused,omitempty"` // while input is required
 }
 
 // taskKey names a task's record, and the topic on which its changes are announced.
@@ -46,87 +51,47 @@ func (rec *record) encode() ([]byte, error) {
 	return members.JSON(), err
 }
 
-func (rec *record) decode(data []byte) error {
-	if data == nil {
-		return state.ErrNotFound
-	}
-	members, err := jsonrpc.ParseObject(data)
-	if err != nil {
-		return err
-	}
-	return members.Decode(rec)
+// enter drops what belongs to the status before.
+func (rec *record) enter(status Status) {
+	rec.Task.Status, rec.Task.StatusMessage, rec.Task.InputRequests, rec.Paused = status, "", nil, nil
 }
 
-// answer takes the answers to open questions, and ignores all others.
-func (rec *record) answer(p params) (changed bool) {
-	for key, answer := range p.Answers {
-		if _, open := rec.Task.InputRequests[key]; open {
-			if rec.Answers == nil {
-				rec.Answers = map[string]json.RawMessage{}
-			}
-			rec.Answers[key], changed = answer, true
-			delete(rec.Task.InputRequests, key)
-		}
-	}
-	if len(rec.Task.InputRequests) == 0 {
-		rec.Task.Status = Working
-	}
-	return changed
-}
-
-// cancel only asks: a handler that finishes anyway must not be reported as cancelled.
-func (rec *record) cancel(params) (changed bool) {
-	changed, rec.Cancel = !rec.Cancel, true
-	return changed
-}
-
-// An ending is how a task ends.
-type ending struct {
-	result  json.RawMessage
-	isError bool
-	err     *jsonrpc.Error
+func (rec *record) fail(err *jsonrpc.Error) {
+	rec.enter(Failed)
+	rec.Task.Error, rec.Task.StatusMessage = err, err.Message
 }
 
 // interrupted is the ending of a task of which nobody knows how far it came.
-func interrupted(why string) *ending {
-	return &ending{err: jsonrpc.Errorf(mcp.CodeOutcomeUnknown, "outcome unknown: the task may have taken effect, but %s", why)}
-}
-
-func (e *ending) apply(rec *record) bool {
-	t := &rec.Task
-	t.InputRequests, t.StatusMessage, rec.Answers = nil, "", nil
-	switch {
-	case rec.Cancel && (e.isError || e.err != nil && e.err.Code != mcp.CodeOutcomeUnknown):
-		t.Status = Cancelled
-	case e.err != nil:
-		t.Status, t.Error, t.StatusMessage = Failed, e.err, e.err.Message
-	default:
-		t.Status, t.Result = Completed, e.result
+func interrupted(why string) func(*record) {
+	return func(rec *record) {
+		rec.fail(jsonrpc.Errorf(mcp.CodeOutcomeUnknown, "outcome unknown: the task may have taken effect, but %s", why))
 	}
-	return true
 }
 
-var errUnchanged = errors.New("unchanged")
+// view returns a task as a client sees it. Polls slow down as it ages, so that
+// a short task is not held up and a long one costs little.
+func (rec *record) view() *Task {
+	t := rec.Task
+	t.PollIntervalMs = min(max(time.Since(t.CreatedAt)/4, shortestPoll), beat).Milliseconds()
+	return &t
+}
 
 // change edits a task atomically, unless it has ended, and tells all replicas.
-// edit reports whether it changed anything.
-func (r *Runner) change(ctx context.Context, key string, edit func(*record) bool) (rec *record, err error) {
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+// edit reports whether it changed anything. A caller that leaves does not cut the write short.
+func (r *runner) change(ctx context.Context, key string, edit func(*record) bool) (rec *record, err error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), storeTimeout)
 	defer cancel()
-	err = state.Update(ctx, r.server.Store(), key, r.opts.TTL, func(prev []byte) ([]byte, error) {
-		rec = new(record)
-		if err := rec.decode(prev); err != nil {
-			return nil, err
+	err = state.Update(ctx, r.server.Store(), key, r.TTL, func(prev []byte) ([]byte, error) {
+		if rec = new(record); prev == nil {
+			return nil, state.ErrNotFound
 		}
-		before := rec.Task.Status
-		if before.Final() || !edit(rec) {
-			return nil, errUnchanged
+		members, err := jsonrpc.ParseObject(prev)
+		if err = cmp.Or(err, members.Decode(rec)); err != nil || rec.Task.Status.Final() || !edit(rec) {
+			return nil, cmp.Or(err, errUnchanged)
 		}
 		rec.Version++
 		rec.Task.LastUpdatedAt = time.Now().UTC()
-		if before != InputRequired || rec.Task.Status != InputRequired { // a round's time runs from its questions
-			rec.Task.TTLMs = (time.Since(rec.Task.CreatedAt) + r.opts.TTL).Milliseconds()
-		}
+		rec.Task.TTLMs = (time.Since(rec.Task.CreatedAt) + r.TTL).Milliseconds()
 		return rec.encode()
 	})
 	if errors.Is(err, errUnchanged) {
@@ -139,9 +104,9 @@ func (r *Runner) change(ctx context.Context, key string, edit func(*record) bool
 
 // find returns a task that req may see: one of its principal, for a tool that it
 // could call now. A task that has lost its replica ends here.
-func (r *Runner) find(ctx context.Context, req *transport.Request, id string) (*record, error) {
+func (r *runner) find(ctx context.Context, req *transport.Request, id string) (*record, error) {
 	if !declared(req) {
-		return nil, errUndeclared()
+		return nil, errUndeclared
 	}
 	key := taskKey(req, id)
 	rec, err := r.change(ctx, key, func(*record) bool { return false })
@@ -151,51 +116,60 @@ func (r *Runner) find(ctx context.Context, req *transport.Request, id string) (*
 	call := *req
 	call.Method, call.Name = mcp.MethodCallTool, rec.Tool
 	if !r.server.Visible(ctx, &call, server.Feature{Kind: server.KindTool, Name: rec.Tool}) {
-		return nil, r.refusal(ctx, state.ErrNotFound)
+		return nil, errUnknown
 	}
-	if err := r.server.Authorize(ctx, &call); err != nil || rec.Task.Status.Final() {
+	if err := r.server.Authorize(ctx, &call); err != nil || rec.Task.Status != Working {
 		return rec, err
 	}
 	if _, err = r.server.Store().Get(ctx, leaseKey(key)); errors.Is(err, state.ErrNotFound) {
-		rec, err = r.change(ctx, key, interrupted("the replica that ran it is gone").apply)
+		seen := rec.Version
+		rec, err = r.change(ctx, key, func(rec *record) bool {
+			if rec.Version == seen { // or else its replica lives after all
+				interrupted("the replica that ran it is gone, or could not store its result")(rec)
+			}
+			return rec.Version == seen
+		})
 	}
 	return rec, r.refusal(ctx, err)
 }
 
-// view returns a task as a client sees it. Polls slow down as it ages, so that
-// a short task is not held up and a long one costs little.
-func (r *Runner) view(rec *record) *Task {
-	t := rec.Task
-	t.PollIntervalMs = min(max(time.Since(t.CreatedAt)/4, shortestPoll), r.opts.PollInterval).Milliseconds()
-	return &t
-}
-
 // refusal words an error of the store, which may hold its address, for a client.
-func (r *Runner) refusal(ctx context.Context, err error) error {
+func (r *runner) refusal(ctx context.Context, err error) error {
 	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, state.ErrNotFound):
-		return jsonrpc.Errorf(jsonrpc.CodeInvalidParams, "unknown or expired task")
+		return errUnknown
 	case ctx.Err() == nil:
-		r.opts.Logger.ErrorContext(ctx, "the store of tasks failed", "error", err)
+		r.Logger.ErrorContext(ctx, "the store of tasks failed", "error", err)
 	}
-	return jsonrpc.Errorf(mcp.CodeUnavailable, "the server's store of tasks is unavailable or full; try again later")
+	return errUnavailable
 }
 
-// watch sends id to woken, if there is room, when a task may have changed. It
-// only saves time, since every reader also looks at each beat.
-func (r *Runner) watch(ctx context.Context, req *transport.Request, id string, woken chan<- string) (stop func()) {
-	ctx, cancel := context.WithTimeout(ctx, beat)
+// watch calls look when woken, when a task has changed, and at each beat, since
+// a message can be lost. It returns true once look does, and false if ctx ends first.
+func (r *runner) watch(ctx context.Context, key string, woken chan struct{}, look func() bool) bool {
+	subscribing, cancel := context.WithTimeout(ctx, beat)
 	defer cancel()
-	stop, err := r.server.Store().Subscribe(ctx, taskKey(req, id), func(state.Message) {
-		select {
-		case woken <- id:
-		default:
-		}
-	})
-	if err != nil {
-		return func() {}
+	if stop, err := r.server.Store().Subscribe(subscribing, key, func(state.Message) { wake(woken) }); err == nil {
+		defer stop()
 	}
-	return stop
+	for {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-woken:
+		case <-time.After(min(beat, r.TTL/4)):
+		}
+		if look() {
+			return true
+		}
+	}
+}
+
+func wake(woken chan<- struct{}) {
+	select {
+	case woken <- struct{}{}:
+	default:
+	}
 }

@@ -75,6 +75,57 @@ func TestLostReplica(t *testing.T) {
 	})
 }
 
+func TestQuestionOutlivesItsReplica(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b, way := setup{handler: func(ctx context.Context, in struct{}) (string, error) {
+			text, err := greet(ctx, in)
+			return text + string(server.Request(ctx).Params.Get("arguments")) + server.Principal(ctx).ClientID, err
+		}}.pair(t, false)
+		task, _, err := tasks.Start(t.Context(), a.as(&transport.Principal{Subject: "ann", ClientID: "app"}), "work", nil)
+		require.NoError(t, err)
+		require.NoError(t, a.server.Drain(t.Context()))
+		way.down.Store(true)
+		pass(59 * time.Minute)
+		res, err := tasks.Wait(t.Context(), b.as(&transport.Principal{Subject: "ann", ClientID: "app"}), task.ID)
+		require.NoError(t, err)
+		assert.Equal(t, "hello Who?{}app", res.Text())
+	})
+}
+
+func TestRacingAnswersRunOneRound(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var runs atomic.Int32
+		a, b, _ := setup{handler: func(ctx context.Context, in struct{}) (string, error) {
+			runs.Add(1)
+			return greet(ctx, in)
+		}}.pair(t, false)
+		id := begin(t, a.client)
+		synctest.Wait()
+		for i := range 20 {
+			go func() {
+				assert.NoError(t, tasks.Update(t.Context(), []*replica{a, b}[i%2].client, id, answer("1.who", "x")))
+			}()
+		}
+		pass(time.Second)
+		assert.Equal(t, tasks.Completed, a.get(id).Status)
+		assert.EqualValues(t, 2, runs.Load())
+	})
+}
+
+func TestAnswerWaitsForAPlace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := setup{handler: greet, runner: tasks.Options{MaxRunning: 1}}.start(t)
+		server.AddTool(r.server, mcp.Tool{Name: "slow"}, sleep(5*time.Minute), &server.ToolOptions{Middleware: tasks.Optional})
+		id := begin(t, r.client)
+		synctest.Wait()
+		_, _, err := tasks.Start(t.Context(), r.client, "slow", nil)
+		require.NoError(t, err)
+		res, err := tasks.Wait(t.Context(), r.client, id)
+		require.NoError(t, err)
+		assert.Equal(t, "hello Who?", res.Text())
+	})
+}
+
 func TestStoreFaults(t *testing.T) {
 	bubble(t, "no task starts unless it is stored", func(t *testing.T) {
 		var runs atomic.Int32
@@ -103,7 +154,7 @@ func TestStoreFaults(t *testing.T) {
 			handler: func(context.Context, struct{}) (string, error) { return strings.Repeat("x", 8192), nil },
 		}.start(t)
 		_, err := r.client.CallTool(t.Context(), "work", nil)
-		assert.ErrorContains(t, err, "no room for its result")
+		assert.ErrorContains(t, err, "could not store its result")
 	})
 }
 
@@ -129,14 +180,12 @@ func TestLimits(t *testing.T) {
 	})
 }
 
-func TestShutdown(t *testing.T) {
+func TestDrain(t *testing.T) {
 	bubble(t, "drains", func(t *testing.T) {
 		r := setup{handler: sleep(time.Minute)}.start(t)
 		id := begin(t, r.client)
-		require.NoError(t, r.runner.Shutdown(t.Context()))
+		require.NoError(t, r.server.Drain(t.Context()))
 		assert.Equal(t, tasks.Completed, r.get(id).Status)
-		_, _, err := tasks.Start(t.Context(), r.client, "work", nil)
-		assert.ErrorIs(t, err, code(mcp.CodeUnavailable))
 	})
 	bubble(t, "does not wait past its context", func(t *testing.T) {
 		r := setup{handler: func(context.Context, struct{}) (string, error) {
@@ -146,7 +195,7 @@ func TestShutdown(t *testing.T) {
 		id := begin(t, r.client)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		assert.ErrorIs(t, r.runner.Shutdown(ctx), context.DeadlineExceeded)
+		assert.ErrorIs(t, r.server.Drain(ctx), context.DeadlineExceeded)
 		assert.Equal(t, mcp.CodeOutcomeUnknown, r.get(id).Error.Code)
 		pass(time.Minute)
 		assert.Equal(t, tasks.Failed, r.get(id).Status)
@@ -175,6 +224,7 @@ func TestNotifications(t *testing.T) {
 		require.NoError(t, tasks.Cancel(t.Context(), a.client, unheard))
 		require.NoError(t, tasks.Update(t.Context(), a.client, id, answer("1.who", "x")))
 		pass(time.Minute)
+		require.NoError(t, tasks.Update(t.Context(), a.client, lost, answer("1.who", "x")))
 		way.down.Store(true)
 		pass(time.Minute)
 
@@ -182,7 +232,7 @@ func TestNotifications(t *testing.T) {
 		defer mu.Unlock()
 		assert.Equal(t, map[string][]tasks.Status{
 			id:   {tasks.InputRequired, tasks.Working, tasks.Completed},
-			lost: {tasks.InputRequired, tasks.Failed},
+			lost: {tasks.InputRequired, tasks.Working, tasks.Failed},
 		}, seen)
 		assert.Equal(t, b.get(lost), last[lost], "a notification is what tasks/get returns")
 		assert.Equal(t, b.get(id).Result, last[id].Result)
@@ -224,6 +274,18 @@ func TestStoredSampleOpens(t *testing.T) {
 	})
 }
 
+func TestStoredQuestionOpens(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := setup{handler: greet}.start(t)
+		data, err := os.ReadFile("testdata/paused-v1.json")
+		require.NoError(t, err)
+		require.NoError(t, r.server.Store().Set(t.Context(), state.Key("task:v1", "", "task_1SAMPLE"), data, time.Hour))
+		res, err := tasks.Wait(t.Context(), r.client, "task_1SAMPLE")
+		require.NoError(t, err)
+		assert.Equal(t, "hello Stored?", res.Text())
+	})
+}
+
 // Under any mix of answers, cancellations, outages and shutdown, each task ends,
 // acts at most once, and is completed only if it acted.
 func TestRandomMixes(t *testing.T) {
@@ -258,11 +320,13 @@ func TestRandomMixes(t *testing.T) {
 					}
 				}
 			}
+			synctest.Wait()
 			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 			defer cancel()
-			_ = a.runner.Shutdown(ctx) // either way
+			_ = a.server.Drain(ctx) // either way
 			pass(11 * time.Second)
 			for id, key := range keys {
+				_, _ = tasks.Wait(t.Context(), b.client, id) // it answers what is still asked
 				status := b.get(id).Status
 				_, acted := effects.Load(key)
 				assert.True(t, status.Final() && (acted || status != tasks.Completed), "seed %d: %s", seed, status)

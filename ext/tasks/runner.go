@@ -3,7 +3,7 @@ package tasks
 import (
 	"cmp"
 	"context"
-	"encoding/json"
+	"crypto/rand"
 	"errors"
 	"log/slog"
 	"sync"
@@ -16,193 +16,117 @@ import (
 	"github.com/towpath-mcp/towpath/transport"
 )
 
-// Options configure a [Runner]. The zero value of each is a safe default.
+// Options configure a server's tasks. The zero value of each is a safe default.
 type Options struct {
 	// TTL is how long a result is kept, and how long a question may go
 	// unanswered. A task that is at work does not expire. The default is an hour.
 	TTL time.Duration
-	// PollInterval is the longest pause between polls that is suggested to
-	// clients; it is shorter for a young task. The default is a second.
-	PollInterval time.Duration
-	// MaxRunning is the most tasks that work or wait for input in this process.
-	// The default is 1,024.
+	// MaxRunning is the most tasks at work in this process. The default is 1,024.
 	MaxRunning int
-	// MaxPerPrincipal is how many of those one authenticated principal may
-	// have. The default is 128.
+	// MaxPerPrincipal is how many of those one principal may have. The default is 128.
 	MaxPerPrincipal int
 	// MaxListened is the most task ids in one listen. The default is 128.
 	MaxListened int
-	// Logger gets failures of the store. The default is slog.Default.
+	// Logger gets panics and failures of the store. The default is slog.Default.
 	Logger *slog.Logger
 }
 
-// ToolOptions say how one tool runs as a task.
-type ToolOptions struct {
-	// Required refuses clients without the extension. Otherwise the tool runs inline for them.
-	Required bool
-	// Deferred runs the tool inline until it calls [Begin], so that it can
-	// first ask whether to go on, or answer at once when there is little to do.
-	Deferred bool
-}
-
-// A Runner runs the tasks of one replica, and answers for those of all.
-type Runner struct {
+// A runner runs the tasks of one replica, and answers for those of all.
+type runner struct {
+	Options
 	server *server.Server
-	opts   Options
+	next   atomic.Pointer[transport.Handler] // what lies within the runner's middleware
 
-	abandoned   context.Context // ends when Shutdown stops waiting
-	abandon     context.CancelFunc
-	supervisors sync.WaitGroup
-
-	mu          sync.Mutex
-	closed      bool
-	running     int
-	byPrincipal map[string]int
+	mu     sync.Mutex
+	jobs   map[*job]bool
+	places map[string]int // how many jobs each principal has
 }
 
-// Enable adds the extension to s. Call it once for a server. opts may be nil.
-func Enable(s *server.Server, opts *Options) *Runner {
-	r := &Runner{server: s, opts: *cmp.Or(opts, &Options{}), byPrincipal: map[string]int{}}
-	orDefault(&r.opts.TTL, time.Hour)
-	orDefault(&r.opts.PollInterval, time.Second)
-	orDefault(&r.opts.MaxRunning, 1024)
-	orDefault(&r.opts.MaxPerPrincipal, 128)
-	orDefault(&r.opts.MaxListened, 128)
-	r.opts.Logger = cmp.Or(r.opts.Logger, slog.Default())
-	r.abandoned, r.abandon = context.WithCancel(context.Background())
+// Enable adds the extension to s, and has [server.Server.Drain] wait for its
+// tasks. Call it once for a server. opts may be nil.
+func Enable(s *server.Server, opts *Options) {
+	r := &runner{Options: *cmp.Or(opts, &Options{}), server: s, jobs: map[*job]bool{}, places: map[string]int{}}
+	r.TTL = cmp.Or(max(r.TTL, 0), time.Hour)
+	r.MaxRunning = cmp.Or(max(r.MaxRunning, 0), 1024)
+	r.MaxPerPrincipal = cmp.Or(max(r.MaxPerPrincipal, 0), 128)
+	r.MaxListened = cmp.Or(max(r.MaxListened, 0), 128)
+	r.Logger = cmp.Or(r.Logger, slog.Default())
 
 	s.AddExtension(Extension, nil)
 	server.AddMethod(s, methodGet, r.get)
-	server.AddMethod(s, methodUpdate, r.editor((*record).answer))
-	server.AddMethod(s, methodCancel, r.editor((*record).cancel))
+	server.AddMethod(s, methodUpdate, r.update)
+	server.AddMethod(s, methodCancel, r.cancel)
 	s.Use(r.middleware)
-	return r
+	s.OnDrain(r.drain)
 }
 
-func orDefault[N int | time.Duration](n *N, fallback N) {
-	if *n <= 0 {
-		*n = fallback
-	}
-}
-
-// Tool returns the [server.ToolOptions.Middleware] that makes a tool a task.
-// Its handler stays as it is: its context ends when the task is cancelled, and
-// [server.Ask] and [server.Progress] work as ever. opts may be nil.
-func (r *Runner) Tool(opts *ToolOptions) transport.Middleware {
-	o := *cmp.Or(opts, &ToolOptions{})
-	return func(next transport.Handler) transport.Handler {
-		return transport.HandlerFunc(func(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
-			switch able := declared(req); {
-			case !able && o.Required:
-				return transport.Result{}, errUndeclared()
-			case !able:
-				return next.Handle(ctx, req, n)
-			case o.Deferred:
-				var begun atomic.Bool
-				res, err := next.Handle(context.WithValue(ctx, deferredKey{}, &begun), req, n)
-				if !begun.Load() || err != nil || !isError(&res) { // a handler that went on must not run twice
-					return res, err
-				}
-			}
-			return r.start(ctx, next, req)
-		})
-	}
-}
-
-type deferredKey struct{}
-
-// Begin makes the call of a [ToolOptions.Deferred] tool a task. Like
-// [server.Ask] it first returns an error, which the handler must return. The
-// handler then runs again from the top, as a task and with its answers, and
-// Begin returns nil. So it does for a client without the extension.
-func Begin(ctx context.Context) error {
-	begun, ok := ctx.Value(deferredKey{}).(*atomic.Bool)
-	if !ok {
-		return nil
-	}
-	begun.Store(true)
-	return errors.New("the call is yet to become a task")
-}
-
-// Shutdown refuses new tasks and waits for those of this process. If ctx ends
-// first, it cancels the rest, records them as failed and returns ctx's error.
-func (r *Runner) Shutdown(ctx context.Context) error {
-	r.mu.Lock()
-	r.closed = true
-	r.mu.Unlock()
-	stop := context.AfterFunc(ctx, r.abandon)
-	r.supervisors.Wait()
-	if stop() {
-		return nil
-	}
-	return ctx.Err()
-}
-
-// admit takes a place for a task, which its supervisor gives back.
-func (r *Runner) admit(principal string) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	switch {
-	case r.closed:
-		return jsonrpc.Errorf(mcp.CodeUnavailable, "%v", transport.ErrShutdown)
-	case r.running == r.opts.MaxRunning:
-		return jsonrpc.Errorf(mcp.CodeUnavailable, "%d tasks are running (the MaxRunning option); try again later", r.running)
-	case principal != "" && r.byPrincipal[principal] == r.opts.MaxPerPrincipal:
-		return jsonrpc.Errorf(mcp.CodeUnavailable, "you have %d tasks running (the MaxPerPrincipal option); try again later", r.opts.MaxPerPrincipal)
-	}
-	r.running++
-	r.byPrincipal[principal]++
-	r.supervisors.Add(1)
-	return nil
-}
-
-func (r *Runner) release(principal string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.running--
-	if r.byPrincipal[principal]--; r.byPrincipal[principal] == 0 {
-		delete(r.byPrincipal, principal)
-	}
-}
-
-func (r *Runner) middleware(next transport.Handler) transport.Handler {
+func (r *runner) middleware(next transport.Handler) transport.Handler {
+	r.next.Store(&next)
 	return transport.HandlerFunc(func(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
 		if req.Method == mcp.MethodListen {
 			return r.listen(ctx, next, req, n)
 		}
 		res, err := next.Handle(ctx, req, n)
-		if res.Type == resultTask && !declared(req) { // the duplicate of a call that became a task
-			return transport.Result{}, errUndeclared()
+		if refusal, _ := errors.AsType[*jsonrpc.Error](err); refusal == errBegin { // errors.Is would compare only codes
+			return r.start(ctx, req)
 		}
 		return res, err
 	})
 }
 
-func (r *Runner) get(ctx context.Context, p params) (*Task, error) {
+// start stores a task, runs it, and returns the result that tells of it.
+func (r *runner) start(ctx context.Context, req *transport.Request) (transport.Result, error) {
+	id, now := "task_1"+rand.Text(), time.Now().UTC()
+	rec := &record{Tool: req.Name, Task: Task{ID: id, Status: Working, CreatedAt: now, LastUpdatedAt: now, TTLMs: r.TTL.Milliseconds()}}
+	err := r.launch(ctx, req, id, func(j *job) error {
+		data, _ := rec.encode() // it holds only text and times
+		j.call = *req
+		return r.server.Store().Set(ctx, j.key, data, r.TTL)
+	})
+	res, _ := transport.NewResult(rec.view())
+	res.Type = resultTask
+	return res, err
+}
+
+func (r *runner) get(ctx context.Context, p params) (*Task, error) {
 	rec, err := r.find(ctx, server.Request(ctx), p.ID)
 	if err != nil {
 		return nil, err
 	}
-	return r.view(rec), nil
+	return rec.view(), nil
 }
 
-// editor makes a method that changes a task and is only acknowledged.
-func (r *Runner) editor(edit func(*record, params) bool) func(context.Context, params) (struct{}, error) {
-	return func(ctx context.Context, p params) (ack struct{}, err error) {
-		req := server.Request(ctx)
-		if _, err := r.find(ctx, req, p.ID); err != nil {
-			return ack, err
-		}
-		_, err = r.change(ctx, taskKey(req, p.ID), func(rec *record) bool { return edit(rec, p) })
-		return ack, r.refusal(ctx, err)
+// update takes answers. The replica that gets the last one runs the next round.
+func (r *runner) update(ctx context.Context, p params) (ack struct{}, err error) {
+	req := server.Request(ctx)
+	if rec, err := r.find(ctx, req, p.ID); err != nil || rec.Paused == nil {
+		return ack, err
 	}
+	return ack, r.launch(ctx, req, p.ID, func(j *job) error {
+		var resumed *pausedCall
+		rec, err := r.change(ctx, j.key, func(rec *record) (changed bool) {
+			resumed, changed = rec.answer(p.Answers)
+			return changed
+		})
+		if err == nil && resumed != nil && rec.Task.Status == Working { // not if it was cancelled between two tries
+			j.call, j.round = resumed.request(req), rec.Round
+		}
+		return err
+	})
 }
 
-// declared ignores the claim of an older revision's client, as the spec demands.
-func declared(req *transport.Request) bool {
-	return req.Meta.Revision >= mcp.Revision20260728 && req.Meta.Capabilities().Extensions.Has(Extension)
-}
-
-func errUndeclared() error {
-	return mcp.MissingCapability(mcp.ClientCapabilities{Extensions: mcp.Extensions{Extension: json.RawMessage("{}")}})
+// cancel only asks a handler that is at work: one that finishes anyway must not be reported as cancelled.
+func (r *runner) cancel(ctx context.Context, p params) (ack struct{}, err error) {
+	req := server.Request(ctx)
+	if _, err := r.find(ctx, req, p.ID); err != nil {
+		return ack, err
+	}
+	_, err = r.change(ctx, taskKey(req, p.ID), func(rec *record) (changed bool) {
+		if rec.Paused != nil {
+			rec.enter(Cancelled)
+		}
+		changed, rec.Cancel = !rec.Cancel, true
+		return changed
+	})
+	return ack, r.refusal(ctx, err)
 }

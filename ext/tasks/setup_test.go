@@ -71,34 +71,38 @@ func answer(key, name string) map[string]json.RawMessage {
 	return map[string]json.RawMessage{key: json.RawMessage(`{"action":"accept","content":{"name":"` + name + `"}}`)}
 }
 
+// inline leaves it to the handler to begin a task.
+func inline(next transport.Handler) transport.Handler { return next }
+
 // A setup describes a replica with one tool, "work".
 type setup struct {
 	handler handler
 	server  server.Options
 	runner  tasks.Options
 	tool    server.ToolOptions
-	task    tasks.ToolOptions
+	task    transport.Middleware // tasks.Optional if nil
 }
 
 type replica struct {
 	t      *testing.T
 	server *server.Server
-	runner *tasks.Runner
 	client *client.Client
 }
 
 func (u setup) start(t *testing.T) *replica {
 	r := &replica{t: t, server: server.New("test", "1", &u.server)}
-	r.runner = tasks.Enable(r.server, &u.runner)
+	tasks.Enable(r.server, &u.runner)
+	if u.task == nil {
+		u.task = tasks.Optional
+	}
 	inner := u.tool.Middleware
-	u.tool.Middleware = r.runner.Tool(&u.task)
-	if outer := u.tool.Middleware; inner != nil {
-		u.tool.Middleware = func(h transport.Handler) transport.Handler { return outer(inner(h)) }
+	if u.tool.Middleware = u.task; inner != nil {
+		u.tool.Middleware = func(h transport.Handler) transport.Handler { return u.task(inner(h)) }
 	}
 	server.AddTool(r.server, mcp.Tool{Name: "work"}, u.handler, &u.tool)
 	t.Cleanup(func() {
-		_ = r.runner.Shutdown(t.Context()) // it has ended, so nothing is waited for
-		pass(time.Minute)                  // for what the server still has to publish
+		_ = r.server.Drain(t.Context()) // it has ended, so nothing is waited for
+		pass(time.Minute)               // for what the server still has to publish
 	})
 	r.client = r.as(nil)
 	return r

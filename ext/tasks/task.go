@@ -1,7 +1,7 @@
 // Package tasks is the tasks extension: a tool call returns an id at once, and
 // its work outlives the connection.
 //
-// A server calls [Enable], and gives a tool the middleware of [Runner.Tool]. A
+// A server calls [Enable], and gives a tool the middleware [Optional]. A
 // client connects with [ClientOptions], after which CallTool waits for tasks by
 // itself; [Start] and [Wait] take the two steps apart.
 package tasks

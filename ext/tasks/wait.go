@@ -3,6 +3,7 @@ package tasks
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -35,44 +36,30 @@ func (e *Error) Error() string { return fmt.Sprintf("task %.100q: %v", e.ID, e.E
 // Unwrap returns the cause.
 func (e *Error) Unwrap() error { return e.Err }
 
-// A mode is what [Start] and [Wait] tell the middleware.
-type mode int
-
-const (
-	modeCall mode = iota
-	modeStart
-	modeWait
-)
-
-type modeKey struct{}
-
-// startedError carries a task out of CallTool to [Start].
-type startedError struct{ task *Task }
-
-func (*startedError) Error() string { return "the call became a task" }
+// Under apartKey a context holds the *Task that [Start] wants filled in, or that [Wait] picks up.
+type apartKey struct{}
 
 func waiting(maxRounds int) transport.Middleware {
 	return func(next transport.Handler) transport.Handler {
 		return transport.HandlerFunc(func(ctx context.Context, req *transport.Request, n transport.Notifier) (res transport.Result, err error) {
-			how, _ := ctx.Value(modeKey{}).(mode)
-			if how != modeCall { // it must not reach the requests that callbacks make
-				ctx = context.WithValue(ctx, modeKey{}, modeCall)
+			task, apart := ctx.Value(apartKey{}).(*Task)
+			if apart { // it must not reach the polls, or the requests that callbacks make
+				ctx = context.WithValue(ctx, apartKey{}, nil)
 			}
-			var task *Task
-			if how == modeWait {
-				task = &Task{ID: req.Name}
-			} else if res, err = next.Handle(ctx, req, n); err != nil || res.Type != resultTask || req.Method != mcp.MethodCallTool {
-				return res, err
-			} else if task, err = parseTask(res); err != nil {
-				return transport.Result{}, err
-			} else if how == modeStart {
-				return transport.Result{}, &startedError{task}
+			if !apart || req.Method == mcp.MethodCallTool {
+				if res, err = next.Handle(ctx, req, n); err != nil || res.Type != resultTask || req.Method != mcp.MethodCallTool {
+					return res, err
+				}
+				task = cmp.Or(task, new(Task))
+				if err := task.parse(res); err != nil || apart {
+					return transport.Result{}, err
+				}
 			}
 			w := &waiter{client: client.FromContext(ctx), req: req, notifier: n, task: task, roundsLeft: maxRounds, answered: map[string]bool{}}
 			if res, err = w.wait(ctx); err != nil {
-				return transport.Result{}, w.giveUp(ctx, how, err)
+				err = w.giveUp(ctx, err)
 			}
-			return res, nil
+			return res, err
 		})
 	}
 }
@@ -86,33 +73,43 @@ type waiter struct {
 	reported   mcp.Progress
 	answered   map[string]bool
 	roundsLeft int
+	lost       bool // the server no longer tells of the task
 }
 
-func (w *waiter) wait(ctx context.Context) (transport.Result, error) {
+func (w *waiter) wait(ctx context.Context) (none transport.Result, _ error) {
 	id, reached := w.task.ID, time.Now()
+	var unsent map[string]json.RawMessage // answers outlast an outage, so that nobody is asked twice
 	// Only a working task is told in full by the result that creates it.
 	for pause := w.task.Status == Working; ; pause = true {
-		if pause {
-			hint := min(cmp.Or(w.task.PollIntervalMs, 1000), time.Hour.Milliseconds())
+		if hint := min(cmp.Or(w.task.PollIntervalMs, 1000), time.Hour.Milliseconds()); pause {
 			select {
 			case <-ctx.Done():
-				return transport.Result{}, ctx.Err()
+				return none, ctx.Err()
+			case <-w.client.Done():
+				return none, client.ErrClosed
 			case <-time.After(max(time.Duration(hint)*time.Millisecond, shortestPoll)):
 			}
 		}
 		task, err := Get(ctx, w.client, id)
 		if err == nil {
 			task.ID, w.task = id, task
-			w.report(ctx)
-			err = w.answer(ctx)
-			reached = time.Now()
-		} else if unreachable(err) && time.Since(reached) < longestOutage {
-			continue
+			if w.report(ctx); task.Status.Final() {
+				return task.result()
+			} else if unsent == nil {
+				if unsent, err = w.answer(ctx); err != nil {
+					return none, err
+				}
+			}
+			if reached = time.Now(); unsent != nil {
+				err = Update(ctx, w.client, id, unsent)
+			}
 		}
-		if err != nil {
-			return transport.Result{}, err
-		} else if task.Status.Final() {
-			return task.result()
+		if err == nil {
+			unsent = nil
+		} else if !unreachable(err) || time.Since(reached) >= longestOutage {
+			// To a call, any failed poll leaves the outcome open. The id given to Wait may just be wrong.
+			w.lost = ctx.Err() == nil && !errors.Is(err, client.ErrClosed) && (w.req.Method == mcp.MethodCallTool || unreachable(err))
+			return none, err
 		}
 	}
 }
@@ -137,23 +134,19 @@ func (w *waiter) report(ctx context.Context) {
 }
 
 // answer puts each question to the callbacks once, however long the task shows it.
-func (w *waiter) answer(ctx context.Context) error {
+func (w *waiter) answer(ctx context.Context) (map[string]json.RawMessage, error) {
 	open := w.task.InputRequests
 	maps.DeleteFunc(open, func(key string, _ mcp.InputRequest) bool { return w.answered[key] })
 	if len(open) == 0 || w.task.Status != InputRequired {
-		return nil
+		return nil, nil
 	}
 	if w.roundsLeft--; w.roundsLeft < 0 {
-		return fmt.Errorf("%w (the MaxInputRounds option)", transport.ErrTooManyRounds)
+		return nil, fmt.Errorf("%w (the MaxInputRounds option)", transport.ErrTooManyRounds)
 	}
-	answers, err := w.client.Answer(ctx, open)
-	if err != nil {
-		return err
-	}
-	for key := range answers {
+	for key := range open {
 		w.answered[key] = true
 	}
-	return Update(ctx, w.client, w.task.ID, answers)
+	return w.client.Answer(ctx, open)
 }
 
 func (t *Task) result() (transport.Result, error) {
@@ -171,17 +164,15 @@ func (t *Task) result() (transport.Result, error) {
 
 // giveUp words the failure of a wait. It cancels a task that CallTool leaves
 // behind, unless the server is out of reach and the caller may come back for it.
-func (w *waiter) giveUp(ctx context.Context, how mode, err error) error {
-	lost := unreachable(err)
-	if how == modeCall && !lost && !w.task.Status.Final() {
+func (w *waiter) giveUp(ctx context.Context, err error) error {
+	if w.lost {
+		err = errors.New(err.Error()) // that a poll was refused says nothing of the call
+	} else if w.req.Method == mcp.MethodCallTool && !w.task.Status.Final() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
 		defer cancel()
 		_ = Cancel(ctx, w.client, w.task.ID) // the first error is the one that matters
 	}
-	if lost {
-		err = errors.New(err.Error()) // that a poll did not run says nothing of the call
-	}
-	if lost || errors.Is(err, &jsonrpc.Error{Code: mcp.CodeOutcomeUnknown}) {
+	if w.lost || errors.Is(err, client.ErrClosed) || errors.Is(err, &jsonrpc.Error{Code: mcp.CodeOutcomeUnknown}) {
 		key, _ := w.req.Meta.Extra.Text(mcp.MetaIdempotencyKey)
 		err = &client.OutcomeUnknownError{Method: w.req.Method, Name: w.req.Name, IdempotencyKey: key, Err: err}
 	}

@@ -60,7 +60,8 @@ func newServer(cfg peer.Config) *server.Server {
 		addShapes(s)
 	}
 	if cfg.Tasks {
-		server.AddTool(s, mcp.Tool{Name: "task"}, echo, &server.ToolOptions{Middleware: tasks.Enable(s, nil).Tool(nil)})
+		tasks.Enable(s, nil)
+		server.AddTool(s, mcp.Tool{Name: "task"}, echo, &server.ToolOptions{Middleware: tasks.Optional})
 	}
 	return s
 }

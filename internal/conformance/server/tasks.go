@@ -14,10 +14,8 @@ import (
 func init() { features = append(features, addTasks) }
 
 func addTasks(s *server.Server) {
-	runner := tasks.Enable(s, nil)
-	asTask := func(opts *tasks.ToolOptions) *server.ToolOptions {
-		return &server.ToolOptions{Middleware: runner.Tool(opts)}
-	}
+	tasks.Enable(s, nil)
+	asTask := &server.ToolOptions{Middleware: tasks.Optional}
 	type person struct {
 		Name string `json:"name"`
 	}
@@ -39,14 +37,14 @@ func addTasks(s *server.Server) {
 			case <-ctx.Done():
 				return "", ctx.Err()
 			}
-		}, asTask(nil))
+		}, asTask)
 
 	server.AddTool(s, mcp.Tool{Name: "failing_job", Description: "Fail as a tool, in a task"},
 		func(context.Context, struct{}) (string, error) { return "", errors.New("the job failed") },
-		asTask(&tasks.ToolOptions{Required: true}))
+		&server.ToolOptions{Middleware: tasks.Required})
 
 	server.AddTool(s, mcp.Tool{Name: "protocol_error_job", Description: "Panic in a task"},
-		func(context.Context, struct{}) (string, error) { panic("the job broke") }, asTask(nil))
+		func(context.Context, struct{}) (string, error) { panic("the job broke") }, asTask)
 
 	server.AddTool(s, mcp.Tool{Name: "confirm_delete", Description: "Ask one question in a task"},
 		func(ctx context.Context, in struct {
@@ -54,7 +52,7 @@ func addTasks(s *server.Server) {
 		}) (string, error) {
 			answer, err := server.Ask[consent](ctx, "confirm", "Delete "+in.Filename+"?")
 			return fmt.Sprintf("delete %s: %t", in.Filename, answer.Confirm), err
-		}, asTask(nil))
+		}, asTask)
 
 	server.AddTool(s, mcp.Tool{Name: "multi_input", Description: "Ask two questions at once in a task"},
 		func(ctx context.Context, _ struct{}) (string, error) {
@@ -65,7 +63,7 @@ func addTasks(s *server.Server) {
 			author, err1 := server.Ask[signature](ctx, "author", "Sign as the author")
 			reviewer, err2 := server.Ask[signature](ctx, "reviewer", "Sign as the reviewer")
 			return "signed by " + author.Name + " and " + reviewer.Name, errors.Join(err1, err2)
-		}, asTask(nil))
+		}, asTask)
 
 	server.AddTool(s, mcp.Tool{Name: "test_tool_with_task", Description: "Ask for a name, and then become a task"},
 		func(ctx context.Context, _ struct{}) (string, error) {
@@ -77,5 +75,5 @@ func addTasks(s *server.Server) {
 				return "", err
 			}
 			return "Hello, " + user.Name + "!", nil
-		}, asTask(&tasks.ToolOptions{Required: true, Deferred: true}))
+		})
 }

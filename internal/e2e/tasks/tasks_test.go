@@ -79,16 +79,16 @@ func (r replica) follow(ctx context.Context, t *testing.T, id string) func(func(
 	}
 }
 
-// startWorking starts a task on a, and answers its question through b.
+// startWorking starts and follows a task through b, and answers its question through a, which then runs it.
 func startWorking(ctx context.Context, t *testing.T, a, b replica, pages int) (id string, end func() *tasks.Task) {
-	id = a.start(ctx, t, pages)
+	id = b.start(ctx, t, pages)
 	await := b.follow(ctx, t, id)
 	asking := await(func(task *tasks.Task) bool { return task.Status == tasks.InputRequired })
 	answers := map[string]json.RawMessage{}
 	for key := range asking.InputRequests {
 		answers[key] = json.RawMessage(`{"action":"accept","content":{"title":"Q3"}}`)
 	}
-	require.NoError(t, tasks.Update(ctx, b.client, id, answers))
+	require.NoError(t, tasks.Update(ctx, a.client, id, answers))
 	await(func(task *tasks.Task) bool { return task.Meta.Progress != nil })
 	return id, func() *tasks.Task { return await(func(task *tasks.Task) bool { return task.Status.Final() }) }
 }
@@ -105,7 +105,17 @@ func TestAnotherReplicaAnswersAndTakesInput(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, `exported "Q3", 3 pages`, res.Text())
 	assert.Equal(t, mcp.Progress{Progress: 3, Total: 3, Message: "page 3"}, last)
-	assert.Equal(t, []int{1, 0}, runs(a, b))
+	assert.Equal(t, []int{0, 1}, runs(a, b))
+}
+
+func TestQuestionOutlivesItsReplica(t *testing.T) {
+	ctx, a, b := replicas(t)
+	id := a.start(ctx, t, 1)
+	b.follow(ctx, t, id)(func(task *tasks.Task) bool { return task.Status == tasks.InputRequired })
+	a.Kill()
+	res, err := tasks.Wait(ctx, b.client, id)
+	require.NoError(t, err)
+	assert.Equal(t, `exported "Q3", 1 pages`, res.Text())
 }
 
 func TestAnotherReplicaCancels(t *testing.T) {
