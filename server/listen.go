@@ -12,50 +12,61 @@ import (
 )
 
 func (s *Server) listen(ctx context.Context, req *transport.Request, n transport.Notifier) (transport.Result, error) {
-	// Decoding the filter would double this goroutine's stack for as long as the stream lasts.
-	var filter mcp.SubscriptionFilter
+	// Setting up would double this goroutine's stack for as long as the stream lasts.
+	l := &listener{limit: s.opts.MaxPendingChanges, wake: make(chan struct{}, 1), leave: func() {}}
 	var err error
-	ack := transport.Notification{Method: mcp.MethodAcknowledged}
-	var checking sync.WaitGroup
-	checking.Go(func() {
+	var starting sync.WaitGroup
+	starting.Go(func() {
 		defer s.contain(ctx, req, &err)
-		filter, err = s.listenFilter(ctx, req)
-		ack.Params = jsonrpc.Object{{Name: "notifications", Value: codec.MustMarshal(&filter)}}
+		err = s.startListening(ctx, req, l, n)
 	})
-	checking.Wait()
-	if err != nil {
-		return transport.Result{}, err
-	}
-	l := &listener{limit: s.opts.MaxPendingChanges, wake: make(chan struct{}, 1)}
-	// Joined before it is acknowledged, so that no change falls between the two.
-	leave, err := s.hub.join(ctx, l, wanted(filter))
-	if err != nil {
-		return transport.Result{}, s.unavailable(ctx, "listen for changes", err)
-	}
-	defer leave()
-	for err = n.Notify(ctx, ack); err == nil; {
+	starting.Wait()
+	defer l.leave()
+	for err == nil {
 		select {
 		case <-ctx.Done():
 			return transport.Result{}, nil
 		case <-l.wake:
+			err = s.sendChanges(ctx, req, l, n)
 		}
-		changed, overrun := l.take()
-		if overrun {
-			return transport.Result{}, jsonrpc.Errorf(mcp.CodeUnavailable,
-				"the listener fell more than %d changes behind (the MaxPendingChanges option); listen again", l.limit)
-		}
-		for _, c := range changed {
-			if err == nil && c.URI == "" {
-				err = n.Notify(ctx, transport.Notification{Method: c.Method})
-			} else if err == nil && s.mayWatch(ctx, req, c.URI) {
-				err = n.Notify(ctx, transport.Notification{Method: c.Method, Params: jsonrpc.Object{{Name: "uri", Value: codec.Quote(c.URI)}}})
+	}
+	return transport.Result{}, err
+}
+
+// startListening joins the hub before it acknowledges, so that no change falls between the two.
+func (s *Server) startListening(ctx context.Context, req *transport.Request, l *listener, n transport.Notifier) error {
+	filter, err := s.listenFilter(ctx, req)
+	if err != nil {
+		return err
+	}
+	leave, err := s.hub.join(ctx, l, wanted(filter))
+	if err != nil {
+		return s.unavailable(ctx, "listen for changes", err)
+	}
+	l.leave = leave
+	ack := jsonrpc.Object{{Name: "notifications", Value: codec.MustMarshal(&filter)}}
+	return n.Notify(ctx, transport.Notification{Method: mcp.MethodAcknowledged, Params: ack})
+}
+
+func (s *Server) sendChanges(ctx context.Context, req *transport.Request, l *listener, n transport.Notifier) error {
+	changed, overrun := l.take()
+	if overrun {
+		return jsonrpc.Errorf(mcp.CodeUnavailable,
+			"the listener fell more than %d changes behind (the MaxPendingChanges option); listen again", l.limit)
+	}
+	for _, c := range changed {
+		notification := transport.Notification{Method: c.Method}
+		if c.URI != "" {
+			if !s.mayWatch(ctx, req, c.URI) {
+				continue
 			}
+			notification.Params = jsonrpc.Object{{Name: "uri", Value: codec.Quote(c.URI)}}
+		}
+		if err := n.Notify(ctx, notification); err != nil && ctx.Err() == nil {
+			return jsonrpc.Errorf(mcp.CodeUnavailable, "the stream failed; listen again")
 		}
 	}
-	if ctx.Err() != nil {
-		return transport.Result{}, nil
-	}
-	return transport.Result{}, jsonrpc.Errorf(mcp.CodeUnavailable, "the stream failed; listen again")
+	return nil
 }
 
 func (s *Server) listenFilter(ctx context.Context, req *transport.Request) (filter mcp.SubscriptionFilter, err error) {
@@ -107,6 +118,7 @@ func wanted(filter mcp.SubscriptionFilter) []change {
 type listener struct {
 	limit int
 	wake  chan struct{}
+	leave func()
 
 	mu      sync.Mutex
 	queue   []change
