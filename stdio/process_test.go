@@ -2,6 +2,7 @@ package stdio_test
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"log/slog"
@@ -116,6 +117,28 @@ func TestProcessThatDoesNotStart(t *testing.T) {
 		assert.ErrorIs(t, err, transport.ErrNotSent)
 		assert.ErrorContains(t, err, text)
 	}
+}
+
+func TestProcessEndsWhenConnectIsGivenUp(t *testing.T) {
+	witness, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer witness.Close()
+	tr := childTransport(t, "holder", "WITNESS="+witness.Addr().String())
+	tr.StopTimeout = time.Hour // a child that has had no work gets no grace
+	ctx, cancel := context.WithCancel(t.Context())
+	ended := make(chan error, 1)
+	go func() {
+		_, err := tr.Connect(ctx, transport.Peer{})
+		ended <- err
+	}()
+	child, err := witness.Accept()
+	cancel()
+	require.NoError(t, err)
+	defer child.Close()
+	require.NoError(t, child.SetReadDeadline(time.Now().Add(10*time.Second)))
+	_, err = child.Read(make([]byte, 1))
+	require.NotErrorIs(t, err, os.ErrDeadlineExceeded, "the child lives on")
+	assert.ErrorIs(t, <-ended, context.Canceled)
 }
 
 func TestProcessTreeEnds(t *testing.T) {

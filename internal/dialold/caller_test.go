@@ -68,7 +68,7 @@ func TestAFloodOfQuestionsIsBounded(t *testing.T) {
 	for name, tc := range map[string]struct{ sent, size, open int }{
 		"just enough": {1024, 0, 1024},
 		"many":        {3000, 0, 1024},
-		"large":       {12, 7 << 20, 9},
+		"large":       {1003, 1 << 20, 1001},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newOldServer(t, nil)
@@ -80,7 +80,8 @@ func TestAFloodOfQuestionsIsBounded(t *testing.T) {
 			}})
 			_, heard := hearAll(t, c)
 			for id := range tc.sent {
-				s.standing <- fmt.Sprintf(`{"jsonrpc":"2.0","id":%d,"method":"roots/list","params":{"a":"%s"}}`, id, strings.Repeat("x", tc.size))
+				size := tc.size * (id / 1000) // the first thousand leave 1.5 MiB
+				s.standing <- fmt.Sprintf(`{"jsonrpc":"2.0","id":%d,"method":"roots/list","params":{"a":"%s"}}`, id, strings.Repeat("x", size))
 			}
 			s.standing <- oldToolsChanged
 			require.Equal(t, "tools", nextHeard(t, heard))

@@ -2,6 +2,7 @@ package dialold_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -126,7 +127,7 @@ func TestClientDoesWithoutTheStandingStream(t *testing.T) {
 				sub, _ := hearAll(t, c)
 				assert.False(t, sub.Accepted().ToolsListChanged)
 			}
-			s.await(t, "GET", 1)
+			s.await(t, "GET")
 			assert.Equal(t, 1, s.count("POST initialize"))
 		})
 	}
@@ -159,7 +160,7 @@ func TestClientListensThroughAnOldServer(t *testing.T) {
 
 	last, _ := hearAll(t, c, "a:3")
 	last.Close()
-	s.await(t, `POST resources/unsubscribe {"uri":"a:3"}`, 1)
+	s.await(t, `POST resources/unsubscribe {"uri":"a:3"}`)
 
 	// A restart is noticed with no call made.
 	s.session.Add(1)
@@ -225,7 +226,7 @@ func TestClientCancelsWithANotification(t *testing.T) {
 		})
 		c := s.dial(t, client.Options{})
 		require.ErrorIs(t, c.Using(opts).Request(ctx, "x", nil, nil), context.Canceled)
-		s.await(t, `POST notifications/cancelled {"requestId":2}`, 1)
+		s.await(t, `POST notifications/cancelled {"requestId":2}`)
 	}
 }
 
@@ -274,4 +275,27 @@ func TestClientAnswersAnOldServer(t *testing.T) {
 	}
 	s.standing <- `{"jsonrpc":"2.0","id":2,"method":"odd"}`
 	assert.Contains(t, nextHeard(t, answers), "-32601")
+}
+
+func TestClientClosesThoughNothingIsAnswered(t *testing.T) {
+	s := newOldServer(t, func(_ *oldServer, o oldReply) bool {
+		if o.in.Method == "notifications/initialized" {
+			return false
+		}
+		<-o.r.Context().Done()
+		return true
+	})
+	c := s.dial(t, client.Options{})
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	ended := make(chan error, 3)
+	go func() { ended <- c.Request(ctx, "given up", nil, nil) }()
+	go func() { ended <- c.Request(t.Context(), "running", nil, nil) }()
+	s.await(t, "POST given up")
+	s.await(t, "POST running")
+	cancel()
+	require.ErrorIs(t, nextHeard(t, ended), context.Canceled)
+	go func() { ended <- c.Close() }()
+	assert.ErrorIs(t, errors.Join(nextHeard(t, ended), nextHeard(t, ended)), transport.ErrClosed)
+	s.await(t, "DELETE")
 }

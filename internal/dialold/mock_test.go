@@ -130,9 +130,9 @@ func (s *oldServer) count(prefix string) (n int) {
 	return n
 }
 
-func (s *oldServer) await(t *testing.T, prefix string, n int) {
+func (s *oldServer) await(t *testing.T, prefix string) {
 	t.Helper()
-	require.Eventually(t, func() bool { return s.count(prefix) == n }, 10*time.Second, 2*time.Millisecond, prefix)
+	require.Eventually(t, func() bool { return s.count(prefix) == 1 }, 10*time.Second, 2*time.Millisecond, prefix)
 }
 
 func (s *oldServer) dial(t *testing.T, opts client.Options) *client.Client {

@@ -204,7 +204,7 @@ func (s *session) receive(about context.Context, m jsonrpc.Message) {
 // minutes, and the server may say more meanwhile.
 func (s *session) answer(about context.Context, m jsonrpc.Message) {
 	id, question := m.ID, mcp.InputRequest{Method: m.Method, Params: m.Params.JSON()}
-	size := min(max(int64(len(question.Method)+len(question.Params)), minQuestionBytes), maxQuestionBytes)
+	size := min(max(int64(len(id.String())+len(question.Method)+len(question.Params)), minQuestionBytes), maxQuestionBytes)
 	if _, open := s.questions.Load(id); open || !s.room.TryAcquire(size) {
 		s.Peer.Logger.Warn("mcp: skipped a request from the server: its id is in use, or no more can be open", "method", m.Method)
 		return

@@ -1,6 +1,7 @@
 package dialold_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"strings"
@@ -69,4 +70,12 @@ func TestClientRefusesAStreamThatLeadsNowhere(t *testing.T) {
 		_, err := client.Connect(t.Context(), &streamablehttp.Transport{URL: url, SSE: streamablehttp.SSEOnly}, nil)
 		assert.ErrorContains(t, err, text)
 	}
+}
+
+func TestClientGivesUpOnAStreamThatNeverOpens(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	url := serveOldScript(t, func(o oldReply) { cancel(); <-o.r.Context().Done() })
+	_, err := client.Connect(ctx, &streamablehttp.Transport{URL: url, SSE: streamablehttp.SSEOnly}, nil)
+	assert.ErrorIs(t, err, context.Canceled)
 }
