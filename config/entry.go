@@ -45,7 +45,7 @@ func (s *scalar) UnmarshalJSON(raw []byte) error {
 }
 
 func (e *entry) server(v *variables) (s Server, err error) {
-	s.IncludeTools, s.ExcludeTools = e.IncludeTools, append(e.ExcludeTools, e.DisabledTools...)
+	s.IncludeTools, s.ExcludeTools = e.IncludeTools, slices.Concat(e.ExcludeTools, e.DisabledTools)
 	kind := strings.ToLower(strings.NewReplacer("-", "", "_", "").Replace(e.Type))
 	switch url := cmp.Or(e.HTTPURL, e.URL, e.ServerURL); {
 	case e.SandboxEnabled || e.HeadersHelper != "":
