@@ -37,9 +37,10 @@ func (s *script) Handle(_ context.Context, req *transport.Request, _ transport.N
 	if len(s.tasks) > 1 {
 		s.tasks = s.tasks[1:]
 	}
-	if task == "" {
+	switch task {
+	case "":
 		return transport.Result{}, jsonrpc.Errorf(mcp.CodeUnavailable, "away")
-	} else if task == "forgotten" {
+	case "forgotten":
 		return transport.Result{}, jsonrpc.Errorf(jsonrpc.CodeInvalidParams, "unknown task")
 	}
 	members, err := jsonrpc.ParseObject([]byte(`{"taskId":"t","ttlMs":null,` + task + `}`))
