@@ -37,8 +37,8 @@ type Options struct {
 	MaxInputRounds int
 	// AnswerTimeout is how long a call waits for an answer. The default is 10 minutes.
 	AnswerTimeout time.Duration
-	// SessionTTL is how long a session's log level and subscriptions, or the
-	// fact that it ended, are kept while it has no stream open. The default is a day.
+	// SessionTTL is how long a session's log level and subscriptions are kept
+	// while it has no stream open. The default is a day.
 	SessionTTL time.Duration
 	// ResumeTTL is how long a call's stream can be resumed after the call, or
 	// its replica, has ended. The default is 2 minutes.

@@ -51,7 +51,8 @@ func Serve(ctx context.Context, h transport.Handler, opts *Options) error {
 // listens, lets calls finish, and returns nil if they did so in time. It closes
 // neither r nor w; a Read that is under way lasts until the caller does.
 //
-// If ctx carries a [transport.Principal], every request comes from it. opts may be nil.
+// If ctx carries a [transport.Principal], every request comes from it, and
+// serving ends when its credential expires. opts may be nil.
 func ServeStream(ctx context.Context, r io.Reader, w io.Writer, h transport.Handler, opts *Options) error {
 	var o Options
 	if opts != nil {
@@ -61,6 +62,11 @@ func ServeStream(ctx context.Context, r io.Reader, w io.Writer, h transport.Hand
 	edge.Default(&o.MaxCalls, 1024)
 	edge.Default(&o.ShutdownTimeout, edge.DefaultShutdownTimeout)
 
+	if p := transport.PrincipalFrom(ctx); p != nil && !p.Expiry.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, p.Expiry)
+		defer cancel()
+	}
 	c := newServerConn(ctx, w, h, o)
 	input := make(chan error, 1)
 	go func() { input <- c.read(r) }()

@@ -190,3 +190,15 @@ func TestServeKeepsPrintsOffStdout(t *testing.T) {
 	assert.Regexp(t, `^\{"jsonrpc".*\}\nafterwards <nil>\n`, string(out))
 	assert.Contains(t, stderr.String(), "printed")
 }
+
+func TestServeEndsWhenTheCredentialExpires(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		open, unused := io.Pipe()
+		defer unused.Close()
+		expiry := time.Now().Add(time.Minute)
+		ctx := transport.ContextWithPrincipal(t.Context(), &transport.Principal{Subject: "ann", Expiry: expiry})
+		input := io.MultiReader(strings.NewReader(servingLine(1, mcp.MethodListen, "")), open)
+		require.NoError(t, stdio.ServeStream(ctx, input, io.Discard, servingHandler, nil))
+		assert.WithinDuration(t, expiry, time.Now(), 0)
+	})
+}

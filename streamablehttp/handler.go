@@ -146,5 +146,9 @@ func (h *Handler) Shutdown(ctx context.Context) error {
 	h.Drain()
 	h.tracker.EndStreams()
 	defer h.legacy.Close()
-	return h.tracker.Wait(ctx)
+	err := h.tracker.Wait(ctx)
+	if err != nil {
+		h.edge.Calls.Abort("", transport.ErrShutdown.Error())
+	}
+	return err
 }

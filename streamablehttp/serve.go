@@ -45,20 +45,16 @@ func Serve(ctx context.Context, l net.Listener, h transport.Handler, opts *Optio
 		ErrorLog:          slog.NewLogLogger(handler.edge.Logger.Handler(), slog.LevelWarn),
 		BaseContext:       func(net.Listener) context.Context { return context.WithoutCancel(ctx) },
 	}
-	var failure error
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		failure = server.Serve(l)
-	}()
+	served := make(chan error, 1)
+	go func() { served <- server.Serve(l) }()
 	select {
-	case <-stopped:
-		return cmp.Or(failure, handler.stop(server))
+	case err := <-served:
+		return cmp.Or(err, handler.stop(server))
 	case <-ctx.Done():
 	}
 	handler.Drain()
 	time.Sleep(handler.opts.DrainDelay)
-	defer func() { <-stopped }()
+	defer func() { <-served }()
 	return handler.stop(server)
 }
 

@@ -27,25 +27,24 @@ func ReadBody(r *http.Request, limit int) ([]byte, error) {
 	if media := r.Header.Get("Content-Type"); !isJSON(media) {
 		return nil, Refusal(http.StatusUnsupportedMediaType, "the Content-Type must be application/json in UTF-8, not %.100q", media)
 	}
-	if coding := r.Header.Get("Content-Encoding"); coding != "" && !strings.EqualFold(coding, "identity") {
+	if coding := strings.Join(r.Header["Content-Encoding"], ","); coding != "" && !strings.EqualFold(coding, "identity") {
 		return nil, Refusal(http.StatusUnsupportedMediaType, "the Content-Encoding %.100q is not supported", coding)
 	}
 	// One byte more than promised, since middleware may have replaced the body.
 	body := make([]byte, 0, min(max(r.ContentLength, 0), trustedLength)+1)
-	for err := error(nil); max(r.ContentLength, int64(len(body))) <= int64(limit); {
-		if err == io.EOF {
-			return body, nil
-		} else if outer, ok := errors.AsType[*http.MaxBytesError](err); ok {
-			return nil, Refusal(http.StatusRequestEntityTooLarge, "the body is longer than %d bytes", outer.Limit)
-		} else if err != nil {
-			return nil, Refusal(http.StatusBadRequest, "reading the body: %v", err)
-		}
+	for r.ContentLength <= int64(limit) && len(body) <= limit {
 		if len(body) == cap(body) {
 			body = slices.Grow(body, min(max(len(body), bytes.MinRead), limit-len(body))+1)
 		}
-		var n int
-		n, err = r.Body.Read(body[len(body):cap(body)])
-		body = body[:len(body)+n]
+		n, err := r.Body.Read(body[len(body):cap(body)])
+		if body = body[:len(body)+n]; err == nil || len(body) > limit {
+			continue
+		} else if err == io.EOF {
+			return body, nil
+		} else if outer, ok := errors.AsType[*http.MaxBytesError](err); ok {
+			return nil, Refusal(http.StatusRequestEntityTooLarge, "the body is longer than %d bytes", outer.Limit)
+		}
+		return nil, Refusal(http.StatusBadRequest, "reading the body: %v", err)
 	}
 	return nil, Refusal(http.StatusRequestEntityTooLarge, "the body is longer than %d bytes (the MaxMessageBytes option)", limit)
 }

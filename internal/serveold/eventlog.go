@@ -191,23 +191,24 @@ func (c *callStream) release(ctx context.Context, retry time.Duration) bool {
 // resume follows a call's log from the event at to its end.
 func (c *session) resume(ctx context.Context, r *edge.Reply, at eventID) (err error) {
 	s, key, primed := c.server, c.logKey(at), false
+	after := at.entry - 1 // the entry that the client has may be the end
 	failure := s.follow(ctx, key, s.tracker.Heartbeat, func() bool {
-		var entries [][]byte // from the one that the client has, which may be the end
-		if entries, err = s.store.Read(ctx, key, at.entry-1); errors.Is(err, state.ErrTrimmed) || (err == nil && len(entries) == 0) {
-			err = errNoEvents
-		}
-		if err != nil || (len(entries) == 1 && entries[0][0] == markEnd) {
-			return true
-		} else if !primed {
-			c.prime(ctx, r, at)
-			primed = true
-		}
-		for _, entry := range entries[1:] {
-			if at.entry++; r.Event(ctx, entryEvent(at.String(), entry)) != nil || entry[0] == markEnd {
+		var entries [][]byte
+		entries, err = s.store.Read(ctx, key, after)
+		for _, entry := range entries {
+			if after++; after > at.entry {
+				err = r.Event(ctx, entryEvent(eventID{at.stream, after}.String(), entry))
+			} else if primed = entry[0] != markEnd; primed {
+				c.prime(ctx, r, at)
+			}
+			if err != nil || entry[0] == markEnd {
 				return true
 			}
 		}
-		return false
+		if !primed && (err == nil || errors.Is(err, state.ErrTrimmed)) {
+			err = errNoEvents
+		}
+		return err != nil
 	})
 	if primed {
 		return nil // the client comes back, and is then told why

@@ -18,6 +18,7 @@ import (
 	"github.com/towpath-mcp/towpath/legacy"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/server"
+	"github.com/towpath-mcp/towpath/state"
 	"github.com/towpath-mcp/towpath/streamablehttp"
 )
 
@@ -176,5 +177,26 @@ func FuzzServingEventID(f *testing.F) {
 		w := servingRecord(h, http.MethodGet, "", "Mcp-Session-Id", owner, "Last-Event-Id", id)
 		require.Contains(t, []int{200, 204, 400, 410}, w.Code)
 		require.NotContains(t, servingRecord(h, http.MethodGet, "", "Mcp-Session-Id", other, "Last-Event-Id", id).Body.String(), "private")
+	})
+}
+
+func TestServingFollowsPastAnEventThatTheLogDrops(t *testing.T) {
+	servingEach(t, servingOld[:1], servingDefaults, func(t *testing.T, p *servingPeer) {
+		p.site.store = &servingStore{Store: state.NewMemory(&state.MemoryOptions{MaxLogBytes: 1000})}
+		p.site.restart()
+		for _, s := range p.site.servers {
+			server.AddTool(s, mcp.Tool{Name: "huge"}, func(ctx context.Context, _ struct{}) (string, error) {
+				for i, text := range []string{"", strings.Repeat("x", 2000), ""} {
+					server.Progress(ctx, float64(i+1), 0, text)
+					time.Sleep(time.Second)
+				}
+				return "done", nil
+			})
+		}
+		x := p.call("1", "huge", `{}`)
+		x.drop()
+		resumed := p.listen("Last-Event-Id", x.ids[len(x.ids)-1])
+		servingSleep(3 * time.Second)
+		assert.Contains(t, resumed.body, `"done"`)
 	})
 }

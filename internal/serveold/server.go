@@ -59,9 +59,8 @@ func NewServer(e *edge.Server, tracker *edge.Tracker, opts legacy.Options) *Serv
 	return s
 }
 
-// Close cancels the calls that are left.
+// Close stops hearing from other replicas.
 func (s *Server) Close() {
-	s.edge.Calls.Abort("", transport.ErrShutdown.Error())
 	if stop := s.unsubscribe.Swap(nil); stop != nil {
 		(*stop)()
 	}
