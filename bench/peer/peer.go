@@ -107,6 +107,10 @@ func measureClient(sdk SDK, name string, inFlight int, span time.Duration, targe
 		return err
 	}
 	defer c.Close()
+	// As a host would. Towpath then knows the output schemas, and validates results.
+	if _, err := c.List(ctx); err != nil {
+		return err
+	}
 	var q work.Query
 	if err := json.Unmarshal([]byte(work.SampleQuery), &q); err != nil {
 		return err

@@ -9,15 +9,14 @@ import (
 )
 
 // conform gives a parsed schema the manners of a planned one, and then
-// validates. It returns the very JSON that passed, as text and as a value.
-func (v *Validator) conform(raw []byte, u use) (_ []byte, value any, err error) { //nolint:unparam // it misses the generic caller
+// validates. It returns the very JSON that passed.
+func (v *Validator) conform(raw []byte, u use) (_ []byte, err error) {
 	if u == form || u == input && v.defaults || bytes.Contains(raw, []byte("null")) {
 		if raw, err = v.root.tidyText(raw, u); err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 	}
-	value, err = v.validate(raw)
-	return raw, value, err
+	return raw, v.Validate(raw)
 }
 
 func (n *node) tidyText(raw []byte, u use) ([]byte, error) {
@@ -57,7 +56,7 @@ func (n *node) tidy(b []byte, s *codec.Scanner, u use) ([]byte, error) {
 	switch {
 	case err != nil || n == nil || n.schema != nil || kind == 'n' && n.pointer:
 	case n.shape == supplied:
-		raw, _, err = n.whole.conform(raw, u)
+		raw, err = n.whole.conform(raw, u)
 	default:
 		err = n.check(raw)
 	}

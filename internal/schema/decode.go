@@ -44,7 +44,7 @@ func (n *node) decode(s *codec.Scanner, v reflect.Value) error {
 	if err := n.store(raw, v); err != nil || n.rule == nil {
 		return err
 	}
-	if n.shape == scalar && kind == '"' && n.rule.listed == nil {
+	if n.shape == scalar && kind == '"' && n.rule.schema.Enum == nil {
 		return n.checkValue(v.String()) // which spares unquoting it again
 	}
 	return n.check(raw)
@@ -74,13 +74,13 @@ func (n *node) store(raw []byte, v reflect.Value) error {
 	case scalar:
 		return n.storeScalar(raw, v)
 	case anything:
-		value, err := readText(nil, raw)
+		value, err := readText(raw)
 		if value != nil {
 			v.Set(reflect.ValueOf(plain(value)))
 		}
 		return err
 	case supplied:
-		raw, _, err := n.whole.conform(raw, input)
+		raw, err := n.whole.conform(raw, input)
 		if err != nil {
 			return err
 		}

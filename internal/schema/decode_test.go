@@ -264,10 +264,8 @@ func FuzzDecode(f *testing.F) {
 	f.Add(`{"name":"","n":50,"scores":[1,0.5,-1e-9],"filters":[null]}`)
 	f.Add(`{"name":"\ud83d","Name":1}`)
 	types := both(f)
-	anything, err := schema.Compile(mcp.Schema(`true`))
-	require.NoError(f, err)
 	f.Fuzz(func(t *testing.T, raw string) {
-		if raw = strings.TrimSpace(raw); anything.Validate([]byte(raw)) != nil {
+		if raw = strings.TrimSpace(raw); !wellFormed(raw) {
 			return
 		}
 		var inferred, given Args

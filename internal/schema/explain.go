@@ -71,6 +71,6 @@ func (v *Validator) reword(err error) error {
 		}
 		keyword, _, _ = strings.Cut(head, "[")
 	}
-	limit := cmp.Or(v.named[path], unknownNode).keywords.Get(keyword)
+	limit := cmp.Or(v.named[path], new(node)).keywords.Get(keyword)
 	return expected(fmt.Sprintf("a value that meets %s at %s of the schema", strings.TrimSpace(keyword+" "+string(limit)), path))
 }

@@ -19,7 +19,7 @@ func checkForm(schema []byte) error {
 	if err != nil {
 		return err
 	}
-	if _, err := v.validate(jsonrpc.Object{{Name: "form", Value: schema}}.JSON()); err != nil {
+	if err := v.Validate(jsonrpc.Object{{Name: "form", Value: schema}}.JSON()); err != nil {
 		return fmt.Errorf("the protocol allows no such form: %w", err)
 	}
 	members, _ := jsonrpc.ParseObject(schema)
@@ -30,7 +30,7 @@ func checkForm(schema []byte) error {
 		if kind == "string" && (keywords.Get("enum") != nil || keywords.Get("oneOf") != nil) {
 			kind = "choice"
 		}
-		if _, err := v.validate(jsonrpc.Object{{Name: kind, Value: p.Value}}.JSON()); err != nil {
+		if err := v.Validate(jsonrpc.Object{{Name: kind, Value: p.Value}}.JSON()); err != nil {
 			return fmt.Errorf("the protocol allows no such form: in the schema of %q, %w", p.Name, err)
 		}
 	}

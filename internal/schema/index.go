@@ -123,10 +123,10 @@ func (v *Validator) vet(n *node, members jsonrpc.Object) error {
 		}
 	}
 	if text := members.Get("const"); text != nil && s.Const != nil { // it has rounded the integers
-		*s.Const, _ = readText(nil, text)
+		*s.Const, _ = readText(text)
 	}
 	if text := members.Get("enum"); text != nil {
-		exact, _ := readText(nil, text)
+		exact, _ := readText(text)
 		s.Enum, _ = exact.(array)
 	}
 	s.Pattern = escapes.ReplaceAllStringFunc(s.Pattern, respell)

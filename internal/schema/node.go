@@ -33,7 +33,7 @@ type planned struct {
 	rest    []int      // the embedded map that takes the other members
 	closed  bool       // other members are refused
 	lax     bool       // null is the zero value
-	limited bool       // a tag demands more than the Go type proves
+	limited bool       // it demands more than a type and names
 	defName string     // under $defs, for a type that contains itself
 }
 

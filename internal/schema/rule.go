@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"strconv"
@@ -22,54 +23,70 @@ var limitKeywords = strings.Fields(`format contentEncoding enum const minimum ma
 const maxExact = 1<<53 - 1
 
 // A rule is a schema in the hands of jsonschema-go, which gives every verdict.
-// It takes microseconds over one value, so it is not asked about those that
-// the schema itself names as passing, if their type is known to be right.
+// That takes microseconds for one value, so it is asked beforehand about those
+// that the schema names: each of an enum, and the two ends of a range. What
+// lies between two numbers that it passed needs no question of its own.
 type rule struct {
 	schema   *jsonschema.Schema
-	resolved func() (*jsonschema.Resolved, error) // on first use, since that is slow
-	listed   map[string]bool                      // the values, as JSON, if an enum is the only limit
-	ranged   bool                                 // a minimum or a maximum is the only limit
+	keywords jsonrpc.Object
+
+	prepare   sync.Once // on first use, since that is slow
+	resolved  *jsonschema.Resolved
+	err       error
+	listed    map[string]bool // the values of the enum that passed, as JSON
+	low, high float64         // the ends that passed, if there are no other limits
 }
 
 // newRule takes a schema with no subschemas, and its keywords as text.
 func newRule(s *jsonschema.Schema, keywords jsonrpc.Object) *rule {
-	only := func(names ...string) bool {
-		return !slices.ContainsFunc(keywords, func(k jsonrpc.Member) bool {
-			return !slices.Contains(names, k.Name) && k.Name != "type" && k.Name != "format"
-		})
-	}
-	r := &rule{schema: s, resolved: sync.OnceValues(func() (*jsonschema.Resolved, error) { return s.Resolve(nil) })}
-	r.ranged = (s.Minimum != nil || s.Maximum != nil) && only("minimum", "maximum")
-	if s.Enum != nil && only("enum") {
-		_ = codec.Elements(keywords.Get("enum"), func(value []byte) error {
-			put(&r.listed, string(value), true)
-			return nil
-		})
-	}
-	return r
+	return &rule{schema: s, keywords: keywords, low: math.Inf(1)}
 }
 
-// inRange reports whether raw is a number between the bounds, which a float64 has not rounded.
-func (r *rule) inRange(raw []byte) bool {
+// limitedOnlyBy reports whether the keywords demand nothing but a type and what is named.
+func limitedOnlyBy(keywords jsonrpc.Object, names ...string) bool {
+	return !slices.ContainsFunc(keywords, func(k jsonrpc.Member) bool {
+		return !slices.Contains(names, k.Name) && k.Name != "type" && k.Name != "format" && k.Name != "contentEncoding"
+	})
+}
+
+func (r *rule) resolve() {
+	if r.resolved, r.err = r.schema.Resolve(nil); r.err != nil {
+		return
+	}
+	_ = codec.Elements(r.keywords.Get("enum"), func(raw []byte) error {
+		if value, err := readText(raw); err == nil && r.resolved.Validate(value) == nil {
+			put(&r.listed, string(raw), true)
+		}
+		return nil
+	})
+	low, high := *cmp.Or(r.schema.Minimum, new(float64(-maxExact))), *cmp.Or(r.schema.Maximum, new(float64(maxExact)))
+	if limitedOnlyBy(r.keywords, "minimum", "maximum") && r.resolved.Validate(low) == nil && r.resolved.Validate(high) == nil {
+		r.low, r.high = max(low, -maxExact), min(high, maxExact) // beyond those a float64 may have rounded
+	}
+}
+
+// settled reports whether the verdict on raw is in. Its type is checked elsewhere.
+func (r *rule) settled(raw []byte) bool {
+	if r.prepare.Do(r.resolve); r.low > r.high || codec.Kind(raw) != '0' {
+		return r.listed[string(raw)]
+	}
 	f, err := strconv.ParseFloat(string(raw), 64)
-	s := r.schema
-	return err == nil && math.Abs(f) <= maxExact && (s.Minimum == nil || *s.Minimum <= f) && (s.Maximum == nil || f <= *s.Maximum)
+	return err == nil && r.low <= f && f <= r.high
 }
 
 func (r *rule) validate(value any) error {
-	resolved, err := r.resolved()
-	if err != nil {
-		return err
+	if r.prepare.Do(r.resolve); r.err != nil {
+		return r.err
 	}
-	return resolved.Validate(value)
+	return r.resolved.Validate(value)
 }
 
 // check holds JSON to the rule of n, if it has one.
 func (n *node) check(raw []byte) error {
-	if r := n.rule; r == nil || r.listed[string(raw)] || r.ranged && r.inRange(raw) {
+	if n.rule == nil || n.rule.settled(raw) {
 		return nil
 	}
-	value, err := readText(nil, raw)
+	value, err := readText(raw)
 	if err != nil {
 		return err
 	}

@@ -118,19 +118,19 @@ func (t *Type[T]) Decode(raw []byte, v *T) error {
 		return mismatch("an object", kind)
 	}
 	if t.given != nil {
-		var value any
 		var err error
-		if raw, value, err = t.given.conform(raw, t.use); err != nil {
+		if raw, err = t.given.conform(raw, t.use); err != nil {
 			return err
-		}
-		if m, ok := any(v).(*map[string]any); ok {
-			*m, _ = plain(value).(map[string]any)
-			return nil
 		}
 	}
 	if message, ok := any(v).(*json.RawMessage); ok {
 		*message = bytes.Clone(raw)
 		return nil
+	}
+	if m, ok := any(v).(*map[string]any); ok { // which needs no reflection
+		value, err := readText(raw)
+		*m, _ = plain(value).(map[string]any)
+		return err
 	}
 	return t.plan.root.decodeText(raw, reflect.ValueOf(v).Elem())
 }
@@ -143,7 +143,7 @@ func (t *Type[T]) Encode(v *T) ([]byte, error) {
 	case err != nil:
 		return nil, err
 	case t.given != nil:
-		data, _, err = t.given.conform(data, output)
+		data, err = t.given.conform(data, output)
 	case codec.Absent(data) && p.root.jsonType != "":
 		err = errors.New("the value is a nil pointer, but the schema demands " + typeNames[p.root.jsonType])
 	case p.rules || p.pointers && bytes.Contains(data, []byte(":null")):

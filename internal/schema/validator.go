@@ -19,9 +19,6 @@ const (
 	draft7    = "http://json-schema.org/draft-07/schema#"
 )
 
-// maxNesting bounds a value.
-const maxNesting = 512
-
 // dialects are named without a scheme or a final "#", on which writers differ.
 var dialects = map[string]string{"json-schema.org/draft/2020-12/schema": draft2020, "json-schema.org/draft-07/schema": draft7}
 
@@ -111,9 +108,10 @@ func (v *Validator) prepare(n *node) {
 			f.dropNull, f.fallback = false, nil
 		}
 	}
-	// With no conditions, each value has one node. So a scalar's limits can be checked as a tag's are.
-	if !v.costly && slices.Contains(scalarTypes, n.jsonType) && (n.own.ranged || n.own.listed != nil) {
-		n.rule, n.schema.Minimum, n.schema.Maximum, n.schema.Enum = n.own, nil, nil, nil
+	// With no conditions, each value has one node. So limits can be checked as a tag's are.
+	n.limited = !limitedOnlyBy(n.keywords, "required")
+	if !v.costly && n.limited && (slices.Contains(scalarTypes, n.jsonType) || n.jsonType == "array" && limitedOnlyBy(n.keywords, "minItems", "maxItems")) {
+		n.rule, n.limited, *n.schema = n.own, false, jsonschema.Schema{Type: n.jsonType, Items: n.schema.Items}
 	}
 }
 
@@ -126,26 +124,28 @@ func checkSyntax(text []byte, depth int) error {
 	return s.End()
 }
 
-// Validate checks one JSON value. An error names the field and what was
-// expected, never a value.
+// Validate checks one value, which is valid JSON without duplicate names. An
+// error names the field and what was expected, never a value.
 func (v *Validator) Validate(raw []byte) error {
-	if err := checkSyntax(raw, maxNesting); err != nil {
-		return &fault{text: "expected JSON without duplicate names, nested at most 512 deep", cause: err}
+	if !v.costly {
+		s := codec.Rescan(raw)
+		defer s.Release()
+		small, err := v.root.sample(make([]byte, 0, 256), s, false)
+		if err != nil {
+			return err
+		} else if value, err := readText(small); err == nil && v.resolved.Validate(value) == nil {
+			return nil
+		} // or else only the whole value can tell where the fault lies
 	}
-	_, err := v.validate(bytes.TrimSpace(raw))
-	return err
-}
-
-func (v *Validator) validate(raw []byte) (any, error) {
-	value, err := readText(v.root, raw)
+	value, err := readText(raw)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if steps := budget(baseSteps + stepsPerByte*int64(len(raw))); v.costly && !steps.spend(v.root, value, 0) {
-		return nil, ErrTooCostly
+		return ErrTooCostly
 	}
 	if err := v.resolved.Validate(value); err != nil {
-		return nil, cmp.Or(v.root.explain(value), v.reword(err))
+		return cmp.Or(v.root.explain(value), v.reword(err))
 	}
-	return value, nil
+	return nil
 }

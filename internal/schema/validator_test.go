@@ -37,7 +37,6 @@ var validations = []struct{ schema, good, bad, want string }{
 	{`{"type":"integer"}`, `9007199254740993`, `3.5`, `expected an integer`},
 	{`{"properties":{"a":{"type":"string"}}}`, `{}`, `{"a":null}`, `field "a": expected a string, but got null`},
 	{`{"properties":{"a":false}}`, `{}`, `{"a":1}`, `field "a": is not allowed`},
-	{`true`, `{"a":1}`, `{"a":1,"a":2}`, `expected JSON without duplicate names, nested at most 512 deep`},
 	{`{"pattern":"^[\\u4e00-\\u9fa5]$"}`, `"日"`, `"a"`, `expected a value (pattern "^[\\u4e00-\\u9fa5]$")`},
 	{`{"items":{"type":"integer","exclusiveMinimum":0},"maxItems":3}`, `[3,1,2]`, `[3,0,2]`, `field "[1]": expected an integer (exclusiveMinimum 0)`},
 	{`{"items":{"type":"integer","maximum":9007199254740992}}`, `[9007199254740992]`, `[9007199254740992,9007199254740993]`,
@@ -180,7 +179,7 @@ func FuzzCompile(f *testing.F) {
 	f.Add(doubling(3), `1`)
 	f.Fuzz(func(t *testing.T, text, value string) {
 		v, err := schema.Compile(mcp.Schema(text))
-		if err != nil {
+		if value = strings.TrimSpace(value); err != nil || !wellFormed(value) {
 			return
 		}
 		if err := v.Validate([]byte(value)); err != nil {

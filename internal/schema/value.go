@@ -1,7 +1,6 @@
 package schema
 
 import (
-	"cmp"
 	"math"
 	"strconv"
 
@@ -18,47 +17,35 @@ type (
 func (object) String() string { return "" }
 func (array) String() string  { return "" }
 
-// unknownNode stands for a part of a value that no node describes.
-var unknownNode = new(node)
-
-// readText decodes JSON for the validator, and applies the rules of n, which may be nil.
-func readText(n *node, raw []byte) (any, error) {
-	if kind := codec.Kind(raw); n == nil && (kind == '"' || kind == '0') {
+// readText decodes JSON for the validator.
+func readText(raw []byte) (any, error) {
+	if kind := codec.Kind(raw); kind == '"' || kind == '0' {
 		return readScalar(raw)
 	}
 	s := codec.Rescan(raw)
 	defer s.Release()
-	return readValue(n, s)
+	return readValue(s)
 }
 
-func readValue(n *node, s *codec.Scanner) (any, error) {
-	n = cmp.Or(n, unknownNode)
-	kind := s.Kind()
-	switch kind {
+func readValue(s *codec.Scanner) (any, error) {
+	switch s.Kind() {
 	case '{':
 		members := object{}
 		err := s.Members(func(name []byte) (err error) {
-			if f := n.byName[string(name)]; f != nil {
-				members[f.name], err = readValue(f.node, s)
-			} else {
-				members[string(name)], err = readValue(n.others, s)
-			}
+			members[string(name)], err = readValue(s)
 			return atName(name, err)
 		})
 		return members, err
 	case '[':
 		items := array{}
 		err := s.Elements(func() error {
-			item, err := readValue(n.items, s)
+			item, err := readValue(s)
 			items = append(items, item)
 			return atIndex(len(items)-1, err)
 		})
 		return items, err
 	}
 	raw, err := s.Value()
-	if err == nil && startsAs(n.jsonType, kind) {
-		err = n.check(raw)
-	}
 	if err != nil {
 		return nil, err
 	}
