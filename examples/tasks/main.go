@@ -6,6 +6,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -78,5 +79,9 @@ func run() error {
 		&server.ToolOptions{Middleware: tasks.Optional})
 
 	log.Printf("serving http://%s/mcp", *addr)
-	return streamablehttp.ListenAndServe(ctx, *addr, s, nil) // at a signal, it lets tasks finish
+	err := streamablehttp.ListenAndServe(ctx, *addr, s, nil)
+
+	drain, cancel := context.WithTimeout(context.Background(), 20*time.Second)
+	defer cancel()
+	return errors.Join(err, s.Drain(drain))
 }
