@@ -43,11 +43,13 @@ func addReports(s *server.Server) {
 }
 
 func addChanges(s *server.Server) {
-	addPlainTool(s, "test_trigger_tool_change", "Change the list of tools", func(context.Context) (string, error) {
+	changeTool := func(context.Context) (string, error) {
 		edition := rand.Text()
 		addPlainTool(s, "test_changing_tool", "Edition "+edition, func(context.Context) (string, error) { return edition, nil })
 		return edition, nil
-	})
+	}
+	_, _ = changeTool(context.Background()) // so that every replica lists the same names
+	addPlainTool(s, "test_trigger_tool_change", "Change the list of tools", changeTool)
 	addPlainTool(s, "test_trigger_prompt_change", "Change the list of prompts", func(context.Context) (string, error) {
 		edition := rand.Text()
 		s.AddPrompt(mcp.Prompt{Name: "test_changing_prompt", Description: "Edition " + edition},
