@@ -86,10 +86,12 @@ func (c *Client) sample(ctx context.Context, raw []byte) (*mcp.CreateMessageResu
 		return nil, fmt.Errorf("%w: it offers tools, and the SampleTools option is not set", ErrCannotAnswer)
 	}
 	result, err := c.opts.Sample(ctx, &params)
-	if err == nil && result == nil {
-		err = errors.New("the Sample callback returned no result")
+	if err != nil || result == nil {
+		return nil, cmp.Or(err, errors.New("the Sample callback returned no result"))
 	}
-	return result, err
+	answer := *result
+	answer.Role = cmp.Or(answer.Role, mcp.RoleAssistant)
+	return &answer, nil
 }
 
 func (c *Client) elicit(ctx context.Context, raw []byte) (*mcp.ElicitResult, error) {

@@ -62,7 +62,8 @@ func AskForm[T any](ctx context.Context, key, message string, requested mcp.Sche
 
 // AskURL asks the user to open a web page, for what must not pass through the
 // client, such as a password. A nil error says only that the user agreed to
-// open it. It works like [Ask].
+// open it. It works like [Ask], but its answer holds even if the URL has
+// changed, so keep a nonce in the URL with [Remember].
 func AskURL(ctx context.Context, key, message, pageURL string) error {
 	if u, err := url.Parse(pageURL); err != nil || !u.IsAbs() {
 		return internalErrorf("the URL of question %q is not an absolute URL", key)

@@ -84,6 +84,18 @@ func TestAnswers(t *testing.T) {
 	assert.Equal(t, []string{"name"}, keys, "a missing answer is asked for again")
 }
 
+func TestAQuestionInAnErrorResultIsStillAsked(t *testing.T) {
+	s := newServer(server.Options{})
+	server.AddTool(s, mcp.Tool{Name: "t"}, func(ctx context.Context, _ struct{}) (*mcp.CallToolResult, error) {
+		form, err := server.Ask[nameForm](ctx, "name", "Who?")
+		res := mcp.TextResult(form.Name)
+		res.IsError = err != nil
+		return res, nil
+	})
+	_, next := asked(t, s, toolCall(t, "t", "{}"))
+	assert.Equal(t, "x", text(t, s, answer(next, "name", accept("x"))))
+}
+
 func TestSeveralQuestionsAndRounds(t *testing.T) {
 	s := newServer(server.Options{})
 	computed := 0

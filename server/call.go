@@ -64,6 +64,9 @@ func handlerOf[Out any](s *Server, run func(*call) (Out, error), encode func(Out
 			s.opts.Logger.ErrorContext(c, "handler returned an invalid result", "method", req.Method, "name", req.Name, "error", err)
 			return res, internalErrorf("the server produced an invalid result: %v", err)
 		}
+		if isError(&res) && c.dialog.waiting() { // the handler made a result of ErrInputRequired
+			return c.suspendDialog()
+		}
 		return res, nil
 	}
 }

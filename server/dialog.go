@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -129,7 +131,8 @@ func (c *call) suspendDialog() (transport.Result, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.Round++; d.Round > s.opts.MaxInputRounds {
-		return transport.Result{}, internalErrorf("%v: more than %d (the MaxInputRounds option)", transport.ErrTooManyRounds, s.opts.MaxInputRounds)
+		return transport.Result{}, internalErrorf("%v: more than %d (the MaxInputRounds option), and %q is still open; a question whose text changes is asked again",
+			transport.ErrTooManyRounds, s.opts.MaxInputRounds, slices.Sorted(maps.Keys(d.pending)))
 	}
 	ttl, _ := c.Value(stateTTLKey{}).(time.Duration)
 	orDefault(&ttl, s.opts.StateTTL)

@@ -20,8 +20,9 @@ import (
 //
 // The input schema is inferred from In unless tool has one, and arguments are
 // checked against it before fn runs. Out decides the result: a string is one
-// text block, a *mcp.CallToolResult is sent as it is, and any other type is
-// structured content, with an inferred output schema and the same JSON as text.
+// text block, an [mcp.Content], a list of them or a *mcp.CallToolResult is sent as it
+// is, and any other type is structured content, with an inferred output schema
+// and the same JSON as text.
 //
 // An error from fn becomes a result with isError, which the model reads, unless
 // it is a *jsonrpc.Error that fn made.
@@ -96,12 +97,18 @@ func addTool[In, Out any](s *Server, tool mcp.Tool, fn func(context.Context, In)
 
 // resultEncoder picks how a tool's Out is sent, and fills in the output schema.
 func resultEncoder[Out any](tool *mcp.Tool) (func(Out) (transport.Result, error), error) {
-	switch any((*Out)(nil)).(type) {
+	kind := any((*Out)(nil))
+	if _, isBlock := any(*new(Out)).(mcp.Content); isBlock {
+		kind = new(mcp.Content)
+	}
+	switch kind.(type) {
 	case *string:
 		if tool.OutputSchema != nil {
 			return nil, errors.New("a tool that returns a string has no structured content; return another type")
 		}
-	case **mcp.CallToolResult, *mcp.CallToolResult, *any:
+	case mcp.Content:
+		return nil, fmt.Errorf("a content block is returned by pointer, as %T", kind)
+	case **mcp.CallToolResult, *mcp.CallToolResult, *any, *mcp.Content, *mcp.ContentList, *[]mcp.Content:
 	default:
 		output, err := schema.Output[Out](tool.OutputSchema)
 		if err != nil {
@@ -140,6 +147,12 @@ func dynamicResult(out any) (transport.Result, error) {
 		return fullResult(cmp.Or(out, new(mcp.CallToolResult)))
 	case mcp.CallToolResult:
 		return fullResult(&out)
+	case mcp.Content:
+		return dynamicResult(mcp.ContentList{out})
+	case []mcp.Content:
+		return dynamicResult(mcp.ContentList(out))
+	case mcp.ContentList:
+		return fullResult(&mcp.CallToolResult{Content: out})
 	}
 	data, err := codec.Marshal(out)
 	return structuredResult(data), err

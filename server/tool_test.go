@@ -48,6 +48,9 @@ func TestToolResults(t *testing.T) {
 		"invalid UTF-8": {returning("a\xffb", ""), `{"content":[{"type":"text","text":"a` + "\uFFFD" + `b"}]}`},
 		"struct, with an exact integer and a nil slice": {returning(record{ID: 9007199254740993}, ""),
 			`{"content":[{"type":"text","text":"{\"id\":9007199254740993,\"tags\":[]}"}],"structuredContent":{"id":9007199254740993,"tags":[]}}`},
+		"one block":      {returning(&mcp.ImageContent{Data: []byte{1}, MIMEType: "image/png"}, ""), `{"content":[{"type":"image","data":"AQ==","mimeType":"image/png"}]}`},
+		"any block":      {returning[mcp.Content](&mcp.TextContent{Text: "b"}, ""), `{"content":[{"type":"text","text":"b"}]}`},
+		"blocks":         {returning([]mcp.Content{&mcp.TextContent{Text: "b"}}, ""), `{"content":[{"type":"text","text":"b"}]}`},
 		"slice":          {returning([]int{1}, ""), `{"content":[{"type":"text","text":"[1]"}],"structuredContent":[1]}`},
 		"nil result":     {returning[*mcp.CallToolResult](nil, ""), `{"content":[]}`},
 		"any of nil":     {returning[any](nil, ""), `{"content":[]}`},
@@ -145,6 +148,7 @@ func TestRawTool(t *testing.T) {
 	assert.ErrorContains(t, s.AddRawTool(mcp.Tool{Name: "x", InputSchema: schema}, echo, &server.ToolOptions{KeyArgument: "k"}), "KeyArgument")
 	assert.False(t, s.RemoveTool("x"), "a refused tool must not be added")
 	assert.Panics(t, func() { returning("", countSchema)(s) })
+	assert.Panics(t, func() { returning(mcp.ImageContent{}, "")(s) })
 }
 
 func remoteError(t *testing.T, code int) error {

@@ -93,7 +93,7 @@ func (t *Transport) negotiate(ctx context.Context, e *dialhttp.Endpoint, self tr
 	}
 	conn, sseErr := dialold.SSE(ctx, e, self)
 	if sseErr != nil {
-		return nil, fmt.Errorf("as HTTP+SSE: %w; as Streamable HTTP: %w", sseErr, err)
+		return nil, fmt.Errorf("no MCP server answers at this URL; is its path right? As HTTP+SSE: %w; as Streamable HTTP: %w", sseErr, err)
 	}
 	return conn, nil
 }

@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -20,6 +21,8 @@ type app struct {
 	flags
 	log     *slog.Logger
 	secrets secrets
+	// unanswered is why a question got no answer. An old server's own failure would hide that.
+	unanswered atomic.Pointer[error]
 
 	mu       sync.Mutex
 	cleanups []func()
@@ -46,7 +49,7 @@ A TARGET is a URL, a name from --config FILE, or a command after --:
 
   towpath tools http://localhost:8080/mcp
   towpath call --config .mcp.json notes add-note text=hello
-  towpath call add-note text=hello -- go run ./examples/notes
+  towpath call add-note text=hello -- go run ./examples/notes -stdio
 
 Exit codes: 1 the tool failed, or probe found a problem; 2 bad usage; 3 no connection;
 4 the server refused the request; 5 not authorized; 6 outcome unknown; 130 interrupted.`

@@ -37,6 +37,7 @@ list-notes              List the saved notes
 	assert.Equal(t, outcome{"", "There are no prompts\n", 0}, sh.run("prompts", url))
 	assert.Equal(t, "[]\n", sh.ok("prompts", url, "--json"))
 	sh.fails(exitUsage, `no terminal to ask for "confirm"`, "call", url, "clear-notes")
+	sh.fails(exitUsage, `no terminal to ask for "confirm"`, "call", url, "clear-notes", "--revision", "2025-11-25")
 	assert.Regexp(t, `^deleted 3 notes`, sh.ok("call", url, "clear-notes", "--answer", "confirm=yes"))
 	assert.Equal(t, "saved: c\n", sh.ok("call", "add-note", "text=c", "--", bin("notes"), "-stdio"))
 }
@@ -241,7 +242,7 @@ func TestConfigFile(t *testing.T) {
 	sh.fails(exitUsage, "other.json", "tools", "-c", "other.json", "local")
 
 	listed := sh.fails(exitUsage, "mcp.json:3:", "servers")
-	assert.Regexp(t, `local +ok +\S+ --token \[hidden\]\nremote +broken\noff +disabled\ngone +ok`, listed.stdout)
+	assert.Regexp(t, `local +unchecked +\S+ --token \[hidden\]\nremote +broken\noff +disabled\ngone +unchecked`, listed.stdout)
 	assert.NotContains(t, listed.stderr, "starting", "listing starts nothing")
 	checked := sh.fails(exitConnection, `server "gone"`, "servers", "--check", "--input", "key=x")
 	assert.Regexp(t, `local +connected \(2026-07-28\).*\nremote +connected.*\noff +disabled\ngone +failed`, checked.stdout)

@@ -89,6 +89,8 @@ func (a *app) report(ctx context.Context, err error) int {
 	case ctx.Err() != nil:
 		a.notef("towpath: interrupted")
 		return exitInterrupted
+	case a.unanswered.Load() != nil:
+		err = *a.unanswered.Load()
 	}
 	a.notef("towpath: %s", a.explain(err))
 	if settled, ok := errors.AsType[*exitError](err); ok {

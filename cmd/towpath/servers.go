@@ -46,7 +46,7 @@ func (a *app) serversCommand() *cobra.Command {
 					err = usagef("%s has entries that cannot be used", a.config)
 					list = append(list, serverStatus{Name: s.Name, Status: "broken", Detail: s.Err.Error()})
 				default:
-					list = append(list, serverStatus{Name: s.Name, Target: a.describeTarget(s), Status: "ok"})
+					list = append(list, serverStatus{Name: s.Name, Target: a.describeTarget(s), Status: "unchecked"})
 				}
 			}
 			if check {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/towpath-mcp/towpath/client"
 	"github.com/towpath-mcp/towpath/ext/tasks"
+	"github.com/towpath-mcp/towpath/jsonrpc"
 	"github.com/towpath-mcp/towpath/mcp"
 )
 
@@ -73,6 +74,10 @@ func (u *user) elicit(ctx context.Context, q *mcp.ElicitParams) (*mcp.ElicitResu
 	res, err := answer(ctx, q)
 	if errors.Is(err, io.EOF) { // Ctrl-D
 		return &mcp.ElicitResult{Action: mcp.ElicitCancel}, nil
+	}
+	if is[*exitError](err) {
+		u.unanswered.CompareAndSwap(nil, &err)
+		return nil, jsonrpc.Errorf(jsonrpc.CodeInternalError, "the user could not be asked")
 	}
 	return res, err
 }

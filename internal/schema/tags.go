@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/big"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -97,6 +98,9 @@ func inverted[N int | float64](low, high *N) bool {
 	return low != nil && high != nil && *low > *high
 }
 
+// keywordList is how other libraries fill the jsonschema tag. Here it would check nothing.
+var keywordList = regexp.MustCompile(`^"required[,"]|[",](enum|description|title|default|pattern|format|m(in|ax)(imum|Length|Items))=`)
+
 // checkTagSyntax finds what reflect would silently skip, such as the single
 // backslash in pattern:"\d", and a keyword in the wrong case.
 func checkTagSyntax(all string) error {
@@ -105,6 +109,9 @@ func checkTagSyntax(all string) error {
 		value, err := strconv.QuotedPrefix(rest)
 		if err != nil || value[0] != '"' || strings.ContainsAny(name, ` ",`) {
 			return fmt.Errorf(`tag %s: expected name:"text", with each backslash doubled`, all)
+		}
+		if name == "jsonschema_description" || name == "jsonschema" && keywordList.MatchString(value) {
+			return fmt.Errorf(`tag %s: jsonschema:"…" is the description alone, and each keyword is a tag of its own, such as enum:"a,b"`, name)
 		}
 		for _, t := range tags {
 			if t.name != name && strings.EqualFold(t.name, name) {

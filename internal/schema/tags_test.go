@@ -10,12 +10,15 @@ import (
 // These types are built at run time, since go vet and the linters refuse them in source.
 func TestTagsThatGoWouldSkip(t *testing.T) {
 	for tag, want := range map[reflect.StructTag]string{
-		`pattern:"\d"`:        "each backslash doubled",
-		`title:"a",enum:"b"`:  "expected name:",
-		`json:",string"`:      "only for a plain",
-		`json:",omitEmpty"`:   "specify `omitempty`",
-		`json:",format:unix"`: "unsupported `format`",
-		`json:"'a,b'"`:        "malformed",
+		`pattern:"\d"`:                       "each backslash doubled",
+		`title:"a",enum:"b"`:                 "expected name:",
+		`jsonschema:"required"`:              "a tag of its own",
+		`jsonschema:"the sort order,enum=a"`: "a tag of its own",
+		`jsonschema_description:"a"`:         "a tag of its own",
+		`json:",string"`:                     "only for a plain",
+		`json:",omitEmpty"`:                  "specify `omitempty`",
+		`json:",format:unix"`:                "unsupported `format`",
+		`json:"'a,b'"`:                       "malformed",
 	} {
 		_, err := planFor(reflect.StructOf([]reflect.StructField{{Name: "V", Type: reflect.TypeFor[[]string](), Tag: tag}}), input)
 		assert.ErrorContains(t, err, want, tag)
