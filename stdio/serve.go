@@ -37,14 +37,15 @@ type Options struct {
 }
 
 // Serve is [ServeStream] on standard input and output. While it runs, all else
-// that the program prints to standard output goes to standard error.
+// that the program prints to standard output goes to standard error. At the end
+// it calls the Drain method of h, if there is one.
 func Serve(ctx context.Context, h transport.Handler, opts *Options) error {
 	out, restore, err := takeStdout()
 	if err != nil {
 		return fmt.Errorf("stdio: taking over standard output: %w", err)
 	}
 	defer restore()
-	return ServeStream(ctx, os.Stdin, out, h, opts)
+	return serve(ctx, os.Stdin, out, h, opts, true)
 }
 
 // ServeStream answers the requests on r until r or ctx ends. Then it ends the
@@ -54,6 +55,10 @@ func Serve(ctx context.Context, h transport.Handler, opts *Options) error {
 // If ctx carries a [transport.Principal], every request comes from it, and
 // serving ends when its credential expires. opts may be nil.
 func ServeStream(ctx context.Context, r io.Reader, w io.Writer, h transport.Handler, opts *Options) error {
+	return serve(ctx, r, w, h, opts, false) // h may have other connections
+}
+
+func serve(ctx context.Context, r io.Reader, w io.Writer, h transport.Handler, opts *Options, drain bool) error {
 	var o Options
 	if opts != nil {
 		o = *opts
@@ -76,7 +81,12 @@ func ServeStream(ctx context.Context, r io.Reader, w io.Writer, h transport.Hand
 	case <-ctx.Done():
 	case <-c.alive.Done():
 	}
-	if err = errors.Join(err, c.shutdown()); err != nil {
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), o.ShutdownTimeout)
+	defer cancel()
+	if err = errors.Join(err, c.shutdown(grace)); drain {
+		err = errors.Join(err, c.edge.Drain(grace))
+	}
+	if err != nil {
 		return fmt.Errorf("stdio: %w", err)
 	}
 	return nil

@@ -166,7 +166,7 @@ func (c *serverConn) takeSlot() bool {
 	return false
 }
 
-func (c *serverConn) shutdown() error {
+func (c *serverConn) shutdown(grace context.Context) error {
 	defer c.abort(nil)
 	c.closing.Lock()
 	c.endInput(transport.ErrShutdown)
@@ -182,7 +182,7 @@ func (c *serverConn) shutdown() error {
 	select {
 	case err := <-done:
 		return err
-	case <-time.After(c.opts.ShutdownTimeout):
+	case <-grace.Done():
 	}
 	late := fmt.Errorf("calls were cut off after %v (the ShutdownTimeout option)", c.opts.ShutdownTimeout)
 	c.abort(jsonrpc.Errorf(jsonrpc.CodeInternalError, "%v: %v", transport.ErrShutdown, late))

@@ -169,16 +169,23 @@ func TestServeLetsHandlersKeepRequests(t *testing.T) {
 	}
 }
 
+type servingDrainer struct{ transport.Handler }
+
+func (servingDrainer) Drain(ctx context.Context) error {
+	fmt.Println("drained", ctx.Err())
+	return nil
+}
+
 func TestServeKeepsPrintsOffStdout(t *testing.T) {
 	if os.Getenv("SERVING_CHILD") != "" {
 		early := log.New(os.Stdout, "", 0)
-		err := stdio.Serve(t.Context(), transport.HandlerFunc(func(context.Context, *transport.Request, transport.Notifier) (transport.Result, error) {
+		err := stdio.Serve(t.Context(), servingDrainer{transport.HandlerFunc(func(context.Context, *transport.Request, transport.Notifier) (transport.Result, error) {
 			fmt.Println("printed")
 			if runtime.GOOS != "windows" {
 				early.Println("logged")
 			}
 			return transport.Result{}, nil
-		}), nil)
+		})}, nil)
 		fmt.Println("afterwards", err)
 		return
 	}
@@ -188,7 +195,7 @@ func TestServeKeepsPrintsOffStdout(t *testing.T) {
 	out, err := child.Output()
 	require.NoError(t, err)
 	assert.Regexp(t, `^\{"jsonrpc".*\}\nafterwards <nil>\n`, string(out))
-	assert.Contains(t, stderr.String(), "printed")
+	assert.Regexp(t, "(?s)printed.*drained <nil>", stderr.String())
 }
 
 func TestServeEndsWhenTheCredentialExpires(t *testing.T) {

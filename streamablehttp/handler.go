@@ -2,6 +2,7 @@ package streamablehttp
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"sync/atomic"
 
@@ -141,7 +142,7 @@ func (h *Handler) Drain() { h.draining.Store(true) }
 // Shutdown ends the listens, refuses new ones, and waits until no call is in
 // flight. Call it after [http.Server.Shutdown], which does not know of old
 // clients' calls that have outlived their connections. If ctx ends first, those
-// are cancelled.
+// are cancelled. Last it calls the Drain method of what it serves, if there is one.
 func (h *Handler) Shutdown(ctx context.Context) error {
 	h.Drain()
 	h.tracker.EndStreams()
@@ -150,5 +151,5 @@ func (h *Handler) Shutdown(ctx context.Context) error {
 	if err != nil {
 		h.edge.Calls.Abort("", transport.ErrShutdown.Error())
 	}
-	return err
+	return errors.Join(err, h.edge.Drain(ctx))
 }

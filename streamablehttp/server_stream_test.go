@@ -222,3 +222,11 @@ func TestHandlerKeepsADeadlineOnSmallResponses(t *testing.T) {
 		require.ErrorIs(t, err, io.EOF)
 	})
 }
+
+type servingDrainer struct{ transport.Handler }
+
+func (servingDrainer) Drain(context.Context) error { return io.ErrNoProgress }
+
+func TestShutdownDrainsWhatItServes(t *testing.T) {
+	require.ErrorIs(t, streamablehttp.NewHandler(servingDrainer{servingServer()}, nil).Shutdown(t.Context()), io.ErrNoProgress)
+}

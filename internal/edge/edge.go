@@ -112,6 +112,14 @@ func (s *Server) Authorize(ctx context.Context, req *transport.Request) (err err
 	return nil
 }
 
+// Drain waits, within ctx, for the handler's work that outlives requests, if it has any.
+func (s *Server) Drain(ctx context.Context) error {
+	if d, ok := s.Handler.(interface{ Drain(context.Context) error }); ok {
+		return d.Drain(ctx)
+	}
+	return nil
+}
+
 func (s *Server) contain(req *transport.Request, err *error) {
 	if cause := recover(); cause != nil {
 		s.Logger.Error("a handler panicked", "method", req.Method, "panic", fmt.Sprint(cause), "stack", string(debug.Stack()))

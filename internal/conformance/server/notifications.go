@@ -50,14 +50,16 @@ func addChanges(s *server.Server) {
 	}
 	_, _ = changeTool(context.Background()) // so that every replica lists the same names
 	addPlainTool(s, "test_trigger_tool_change", "Change the list of tools", changeTool)
-	addPlainTool(s, "test_trigger_prompt_change", "Change the list of prompts", func(context.Context) (string, error) {
+	changePrompt := func(context.Context) (string, error) {
 		edition := rand.Text()
 		s.AddPrompt(mcp.Prompt{Name: "test_changing_prompt", Description: "Edition " + edition},
 			func(context.Context, map[string]string) (*mcp.GetPromptResult, error) {
 				return mcp.TextPrompt(edition), nil
 			})
 		return edition, nil
-	})
+	}
+	_, _ = changePrompt(context.Background())
+	addPlainTool(s, "test_trigger_prompt_change", "Change the list of prompts", changePrompt)
 
 	type resource struct {
 		URI string `json:"uri"`
