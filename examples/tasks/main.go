@@ -6,7 +6,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -79,9 +78,5 @@ func run() error {
 		&server.ToolOptions{Middleware: tasks.Optional})
 
 	log.Printf("serving http://%s/mcp", *addr)
-	err := streamablehttp.ListenAndServe(ctx, *addr, s, nil)
-
-	drain, cancel := context.WithTimeout(context.Background(), 20*time.Second)
-	defer cancel()
-	return errors.Join(err, s.Drain(drain))
+	return streamablehttp.ListenAndServe(ctx, *addr, s, nil) // at a signal, it lets tasks finish
 }
