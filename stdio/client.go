@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/towpath-mcp/towpath/internal/dial"
-	"github.com/towpath-mcp/towpath/internal/dialold"
+	"github.com/towpath-mcp/towpath/internal/legacyclient"
 	"github.com/towpath-mcp/towpath/transport"
 )
 
@@ -52,7 +52,7 @@ func (t *Transport) HasFixedCredentials() bool { return true }
 func (t *Transport) Connect(ctx context.Context, self transport.Peer) (transport.Conn, error) {
 	settings := *t
 	format := &dial.Format{MaxBytes: t.MaxMessageBytes, MaxDepth: t.MaxDepth, Trace: t.Trace}
-	return dialold.StreamDialer{
+	return legacyclient.StreamDialer{
 		ProbeTimeout: t.ProbeTimeout,
 		Open: func(context.Context) (*dial.Mux, error) {
 			child, err := startProcess(&settings)
@@ -91,7 +91,7 @@ func (t *StreamTransport) Connect(ctx context.Context, self transport.Peer) (tra
 		return nil, errors.New("a StreamTransport needs either Dial, or Reader and Writer")
 	}
 	format := &dial.Format{MaxBytes: t.MaxMessageBytes, MaxDepth: t.MaxDepth, Trace: t.Trace}
-	return dialold.StreamDialer{
+	return legacyclient.StreamDialer{
 		ProbeTimeout: t.ProbeTimeout,
 		Once:         open == nil,
 		Open: func(ctx context.Context) (*dial.Mux, error) {

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/towpath-mcp/towpath/internal/edge"
+	"github.com/towpath-mcp/towpath/internal/legacyserver"
 	"github.com/towpath-mcp/towpath/internal/lines"
 	"github.com/towpath-mcp/towpath/internal/outbox"
-	"github.com/towpath-mcp/towpath/internal/serveold"
 	"github.com/towpath-mcp/towpath/jsonrpc"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/transport"
@@ -25,7 +25,7 @@ const patience = time.Second
 type serverConn struct {
 	opts   Options
 	edge   *edge.Server
-	legacy *serveold.StreamServer
+	legacy *legacyserver.StreamServer
 	out    *outbox.Outbox
 
 	alive, open     context.Context // of calls; and of listens, which end with the input
@@ -46,7 +46,7 @@ func newServerConn(ctx context.Context, w io.Writer, h transport.Handler, o Opti
 	c.alive, c.abort = context.WithCancelCause(context.WithoutCancel(ctx))
 	c.open, c.endInput = context.WithCancelCause(c.alive)
 	c.out = outbox.New(w, 0, c.abort)
-	c.legacy = serveold.NewStreamServer(c.open, c.edge, o.Legacy, c.send)
+	c.legacy = legacyserver.NewStreamServer(c.open, c.edge, o.Legacy, c.send)
 	return c
 }
 

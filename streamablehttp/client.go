@@ -9,7 +9,7 @@ import (
 
 	"github.com/towpath-mcp/towpath/internal/dial"
 	"github.com/towpath-mcp/towpath/internal/dialhttp"
-	"github.com/towpath-mcp/towpath/internal/dialold"
+	"github.com/towpath-mcp/towpath/internal/legacyclient"
 	"github.com/towpath-mcp/towpath/internal/mirror"
 	"github.com/towpath-mcp/towpath/internal/sse"
 	"github.com/towpath-mcp/towpath/jsonrpc"
@@ -75,7 +75,7 @@ func (t *Transport) Connect(ctx context.Context, self transport.Peer) (transport
 
 func (t *Transport) negotiate(ctx context.Context, e *dialhttp.Endpoint, self transport.Peer) (transport.Conn, error) {
 	if t.SSE == SSEOnly {
-		return dialold.SSE(ctx, e, self)
+		return legacyclient.SSE(ctx, e, self)
 	}
 	var offer mcp.Revision
 	if self.Revision == "" || self.Revision == mcp.Latest {
@@ -84,14 +84,14 @@ func (t *Transport) negotiate(ctx context.Context, e *dialhttp.Endpoint, self tr
 			return modern, err
 		}
 	}
-	conn, err := dialold.HTTP(ctx, e, self, offer)
+	conn, err := legacyclient.HTTP(ctx, e, self, offer)
 	if !takesNoPost(err) {
 		return conn, err
 	}
 	if t.SSE == SSENever {
 		return nil, fmt.Errorf("%w; HTTP+SSE was not tried (the SSE option)", err)
 	}
-	conn, sseErr := dialold.SSE(ctx, e, self)
+	conn, sseErr := legacyclient.SSE(ctx, e, self)
 	if sseErr != nil {
 		return nil, fmt.Errorf("no MCP server answers at this URL; is its path right? As HTTP+SSE: %w; as Streamable HTTP: %w", sseErr, err)
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/towpath-mcp/towpath/internal/edge"
 	"github.com/towpath-mcp/towpath/internal/guard"
-	"github.com/towpath-mcp/towpath/internal/serveold"
+	"github.com/towpath-mcp/towpath/internal/legacyserver"
 	"github.com/towpath-mcp/towpath/jsonrpc"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/transport"
@@ -20,7 +20,7 @@ type Handler struct {
 	edge     *edge.Server
 	guard    *guard.Guard
 	tracker  *edge.Tracker
-	legacy   *serveold.Server
+	legacy   *legacyserver.Server
 	endpoint http.Handler
 	draining atomic.Bool
 }
@@ -34,7 +34,7 @@ func NewHandler(h transport.Handler, opts *Options) *Handler {
 		guard:   guard.New(o.AllowedOrigins, o.AllowedHosts),
 		tracker: edge.NewTracker(o.Heartbeat, o.MaxStreams),
 	}
-	handler.legacy = serveold.NewServer(handler.edge, handler.tracker, o.Legacy)
+	handler.legacy = legacyserver.NewServer(handler.edge, handler.tracker, o.Legacy)
 	handler.endpoint = handler.guarded(handler.route)
 	return handler
 }
@@ -73,7 +73,7 @@ func (h *Handler) route(w http.ResponseWriter, r *edge.Reply) error {
 	switch {
 	case err != nil:
 		return err
-	case r.Request.Method == http.MethodPost && !serveold.Claims(r.Request.Header, &r.In):
+	case r.Request.Method == http.MethodPost && !legacyserver.Claims(r.Request.Header, &r.In):
 		return h.serveCurrent(r)
 	case h.opts.Fallback == nil:
 		return h.legacy.Serve(r)

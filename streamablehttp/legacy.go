@@ -6,7 +6,7 @@ import (
 	"net/http"
 
 	"github.com/towpath-mcp/towpath/internal/edge"
-	"github.com/towpath-mcp/towpath/internal/serveold"
+	"github.com/towpath-mcp/towpath/internal/legacyserver"
 )
 
 // IsLegacy reports whether r comes from a client of a revision before
@@ -18,7 +18,7 @@ func IsLegacy(r *http.Request) bool {
 	body, _ := io.ReadAll(io.LimitReader(r.Body, edge.DefaultMaxMessageBytes)) // the next reader meets the same error
 	unread(r, body)
 	in := edge.Parse(body, 0)
-	return serveold.Claims(r.Header, &in)
+	return legacyserver.Claims(r.Header, &in)
 }
 
 func unread(r *http.Request, body []byte) {
