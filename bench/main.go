@@ -64,20 +64,13 @@ func run() error {
 }
 
 func (r *row) run(all []section) error {
-	if r.medians != nil {
-		return nil
-	}
 	if *profile != "" {
 		_, err := r.measure.run(towpath, *span, []string{"-debug", *profile})
 		return err
 	}
-	if r.base != "" {
-		if err := find(all, r.base).run(all); err != nil {
-			return err
-		}
-	}
 	fmt.Fprintln(os.Stderr, r.name)
 	samples := map[sdk][]load.Sample{}
+	var bases []load.Sample
 	for range *runs { // the SDKs take turns, so that a slow spell of the machine hits them alike
 		for _, of := range r.sdks {
 			sample, err := r.measure.run(of, *span, nil)
@@ -86,11 +79,19 @@ func (r *row) run(all []section) error {
 			}
 			samples[of] = append(samples[of], sample)
 		}
+		if r.base != "" { // and so does the base
+			sample, err := find(all, r.base).measure.run(towpath, *span, nil)
+			if err != nil {
+				return fmt.Errorf("%s: %w", r.base, err)
+			}
+			bases = append(bases, sample)
+			r.baseCost = median(bases, cost)
+		}
 	}
 	r.medians = map[sdk]load.Sample{}
 	for of, s := range samples {
 		r.medians[of] = load.Sample{
-			Cost:      median(s, func(s load.Sample) float64 { return s.Cost }),
+			Cost:      median(s, cost),
 			PerSecond: median(s, func(s load.Sample) float64 { return s.PerSecond }),
 			P99:       median(s, func(s load.Sample) float64 { return s.P99 }),
 			RSS:       median(s, func(s load.Sample) float64 { return s.RSS }),
@@ -98,6 +99,8 @@ func (r *row) run(all []section) error {
 	}
 	return nil
 }
+
+func cost(s load.Sample) float64 { return s.Cost }
 
 func median(samples []load.Sample, field func(load.Sample) float64) float64 {
 	values := make([]float64, len(samples))

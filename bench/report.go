@@ -33,7 +33,7 @@ func (r *row) peers() []sdk {
 }
 
 // verdict compares the row with its target.
-func (r *row) verdict(all []section) (result, target string, met bool) {
+func (r *row) verdict() (result, target string, met bool) {
 	ours := r.cost(towpath)
 	switch {
 	case r.times > 0:
@@ -42,11 +42,11 @@ func (r *row) verdict(all []section) (result, target string, met bool) {
 			rival = min(rival, r.cost(goSDK))
 		}
 		halved := !slices.ContainsFunc(r.peers(), func(s sdk) bool { return r.cost(s) < 2*ours })
-		return fmt.Sprintf("%.1fx less", rival/ours), fmt.Sprintf("%gx", r.times), halved && rival >= r.times*ours
+		return fmt.Sprintf("%.1fx less", math.Floor(10*rival/ours)/10), fmt.Sprintf("%gx", r.times), halved && rival >= r.times*ours
 	case r.base == "":
 		return "", fmt.Sprintf("under %g", r.atMost), ours < r.atMost
 	}
-	ratio := ours / find(all, r.base).cost(towpath)
+	ratio := ours / r.baseCost
 	if r.atMost > 0 {
 		target = fmt.Sprintf("at most %gx", r.atMost)
 	}
@@ -92,7 +92,7 @@ func writeTables(w io.Writer, all []section) {
 		table[0] = append(table[0], "Result", "Target", "Calls/s", "p99 ms", "RSS MB")
 		for _, r := range s.rows {
 			if r.medians != nil {
-				table = append(table, r.cells(all))
+				table = append(table, r.cells())
 			}
 		}
 		if len(table) > 1 {
@@ -102,14 +102,14 @@ func writeTables(w io.Writer, all []section) {
 	}
 }
 
-func (r *row) cells(all []section) []string {
+func (r *row) cells() []string {
 	cells := []string{r.name}
 	for _, c := range columns {
 		if cells = append(cells, ""); slices.Contains(r.sdks, c) {
 			cells[len(cells)-1] = figure(r.cost(c))
 		}
 	}
-	result, target, met := r.verdict(all)
+	result, target, met := r.verdict()
 	if !met {
 		target = "**" + target + ": missed**"
 	}

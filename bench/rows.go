@@ -22,7 +22,8 @@ type row struct {
 	atMost float64
 	base   string
 
-	medians map[sdk]load.Sample
+	medians  map[sdk]load.Sample
+	baseCost float64
 }
 
 // A section is one table.

@@ -87,8 +87,11 @@ func (o Object) With(name string, value json.RawMessage) Object {
 // Without returns o less the named members.
 func (o Object) Without(names ...string) Object {
 	named := func(m Member) bool { return slices.Contains(names, m.Name) }
-	if !slices.ContainsFunc(o, named) {
+	switch first := slices.IndexFunc(o, named); first {
+	case -1:
 		return o
+	case len(o) - 1: // where _meta usually stands
+		return o[:first:first]
 	}
 	return slices.DeleteFunc(slices.Clone(o), named)
 }

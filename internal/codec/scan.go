@@ -34,6 +34,9 @@ type Scanner struct {
 	maxDepth int
 }
 
+// shortText is the most bytes that an idle scanner may hold on to.
+const shortText = 4 << 10
+
 var scanners = sync.Pool{New: func() any { return new(Scanner) }}
 
 // Scan starts on data. A maxDepth of 0 leaves only the JSON library's limit.
@@ -61,8 +64,10 @@ func newScanner(data []byte, maxDepth int, opts ...jsontext.Options) *Scanner {
 
 // Release ends the use of s.
 func (s *Scanner) Release() {
-	s.data, s.src = nil, bytes.Buffer{}
-	s.dec.Reset(&s.src)
+	if len(s.data) > shortText { // which the pool would otherwise keep alive
+		s.data, s.src = nil, bytes.Buffer{}
+		s.dec.Reset(&s.src)
+	}
 	scanners.Put(s)
 }
 

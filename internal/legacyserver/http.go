@@ -19,7 +19,8 @@ const headerSession = "Mcp-Session-Id"
 // Claims reports whether a message is an old client's. Its body decides, and
 // its headers only where the body is silent.
 func Claims(header http.Header, in *edge.Incoming) bool {
-	return isOld(in, header[headerSession] != nil, headerRevision(header) <= newest)
+	silent := in.Request == nil || in.Request.Meta.Revision == ""
+	return isOld(in, header[headerSession] != nil, silent && headerRevision(header) <= newest)
 }
 
 func isOld(in *edge.Incoming, inSession, presumed bool) bool {
