@@ -86,7 +86,7 @@ func (c call) prepare(w wire, worker int, inSession bool) *caller {
 			`","io.modelcontextprotocol/clientInfo":` + clientInfo + `,"io.modelcontextprotocol/clientCapabilities":` + capabilities + `}`
 	}
 	r.body = fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"method":%q,"params":{%s}}`+"\n", firstID, c.method, params)
-	r.id = r.body[bytes.Index(r.body, []byte(firstID)):][:len(firstID)]
+	r.id = r.body[len(`{"jsonrpc":"2.0","id":`):][:len(firstID)]
 	return r
 }
 

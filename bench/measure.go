@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"os/exec"
+	"slices"
 	"strconv"
 	"time"
 
@@ -109,8 +110,7 @@ func calling(name string, useHTTP bool) measure {
 			}
 			target = []string{"http://" + p.addr + "/mcp"}
 		}
-		args := append(t.args, "-call", name, "-time", t.span.String())
-		out, err := command(t.ctx, t.sdk, append(args, target...)...).Output()
+		out, err := command(t.ctx, t.sdk, slices.Concat(t.args, []string{"-call", name, "-time", t.span.String()}, target)...).Output()
 		if err != nil {
 			return sample, err
 		}
