@@ -10,10 +10,10 @@ import (
 // is and in which format, such as "handle:v1". The digest covers parts, so that
 // text from a client can neither forge another key nor show in the store.
 func Key(family string, parts ...string) string {
-	var framed []byte
+	framed := make([]byte, 0, 256) // on the stack
 	for _, part := range parts {
 		framed = append(binary.AppendUvarint(framed, uint64(len(part))), part...)
 	}
 	sum := sha256.Sum256(framed)
-	return family + ":" + base64.RawURLEncoding.EncodeToString(sum[:24])
+	return family + ":" + string(base64.RawURLEncoding.AppendEncode(framed[:0], sum[:24]))
 }

@@ -123,7 +123,7 @@ func (h *Handler) call(ctx context.Context, r *edge.Reply) error {
 	if err != nil && response.Error.Code == jsonrpc.CodeMethodNotFound {
 		err = &edge.StatusError{Status: http.StatusNotFound, Wire: response.Error}
 	}
-	r.Finish(response.Append, err)
+	r.Respond(response, err)
 	return nil
 }
 

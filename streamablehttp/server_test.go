@@ -119,6 +119,36 @@ func TestHandlerAnswers(t *testing.T) {
 	}
 }
 
+func TestHandlerSendsALargeResultWhole(t *testing.T) {
+	text := strings.Repeat("0}} é", 200_000)
+	s := server.New("s", "1", nil)
+	server.AddTool(s, mcp.Tool{Name: "echo"}, func(ctx context.Context, in servingText) (servingText, error) {
+		if in.Text == "report" {
+			server.Progress(ctx, 1, 1, "")
+		}
+		return servingText{text}, nil
+	})
+	h := streamablehttp.NewHandler(s, nil)
+	for _, c := range []struct{ text, accept, media string }{
+		{"", "", "application/json"},
+		{"", "text/event-stream", "text/event-stream"},
+		{"report", "", "text/event-stream"},
+	} {
+		w := servingRecord(h, servingRequest("/", servingEcho(c.text), "Accept", c.accept))
+		require.Equal(t, c.media, w.Header().Get("Content-Type"), c)
+		body := w.Body.String()
+		if c.media == "application/json" {
+			assert.Equal(t, fmt.Sprint(len(body)), w.Header().Get("Content-Length"))
+		}
+		m, fault := jsonrpc.Parse([]byte(body[strings.LastIndex(body, `{"jsonrpc"`):]), 0)
+		require.Nil(t, fault, c)
+		var res mcp.CallToolResult
+		require.NoError(t, m.Result.Decode(&res))
+		assert.True(t, res.Text() == `{"text":"`+text+`"}` && res.Text() == string(res.StructuredContent), c)
+		assert.NotNil(t, m.Result.Get("_meta"), c)
+	}
+}
+
 func TestHandlerTellsOfErrors(t *testing.T) {
 	for _, c := range []struct {
 		err    error

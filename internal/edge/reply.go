@@ -1,6 +1,7 @@
 package edge
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"net/http"
@@ -195,6 +196,34 @@ func (r *Reply) Finish(body outbox.Frame, cause error) {
 	} else {
 		_, _ = r.w.Write(buf.B) // likewise; so little blocks only behind pipelined responses
 	}
+}
+
+// Respond is Finish for a response. A large member of its result is written
+// from where it lies, which saves a copy and the memory for it.
+func (r *Reply) Respond(m jsonrpc.Message, cause error) {
+	i := slices.IndexFunc(m.Result, func(member jsonrpc.Member) bool { return len(member.Value) > writeSize })
+	if i < 0 || !r.endAsJSON() {
+		r.Finish(m.Append, cause)
+		return
+	}
+	const standIn, tail = "0", "}}"
+	large := m.Result[i]
+	m.Result = m.Result.Without(large.Name).With(large.Name, []byte(standIn))
+	head := bytes.TrimSuffix(m.Append(nil), []byte(standIn+tail))
+	r.Header().Set("Content-Type", mediaJSON)
+	r.Header().Set("Content-Length", strconv.Itoa(len(head)+len(large.Value)+len(tail)))
+	_ = cmp.Or(r.write(head), r.write(large.Value), r.write([]byte(tail))) // the client is gone
+}
+
+// endAsJSON stops other senders, unless the reply is or has to be a stream.
+func (r *Reply) endAsJSON() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.events != nil || r.ended || !accepts(r.Request.Header["Accept"], mediaJSON) {
+		return false
+	}
+	r.ended = true
+	return true
 }
 
 func (r *Reply) setStreamHeaders() {
