@@ -21,7 +21,7 @@ import (
 var (
 	only    = flag.String("only", "", "measure the rows whose names match this `pattern`")
 	runs    = flag.Int("runs", 3, "take the median of so many runs")
-	span    = flag.Duration("time", time.Second, "the length of each run")
+	span    = flag.Duration("time", 2*time.Second, "the length of each run")
 	write   = flag.Bool("write", false, "also replace the tables and the chart in docs/")
 	profile = flag.String("profile", "", "run only Towpath, with its CPU profile at http://`address`/profile")
 )
