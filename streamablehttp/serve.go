@@ -45,6 +45,7 @@ func Serve(ctx context.Context, l net.Listener, h transport.Handler, opts *Optio
 		ErrorLog:          slog.NewLogLogger(handler.edge.Logger.Handler(), slog.LevelWarn),
 		BaseContext:       func(net.Listener) context.Context { return context.WithoutCancel(ctx) },
 	}
+	l = edge.Gather(server, l)
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(l) }()
 	select {

@@ -144,7 +144,9 @@ func TestHandlerSendsALargeResultWhole(t *testing.T) {
 		require.Nil(t, fault, c)
 		var res mcp.CallToolResult
 		require.NoError(t, m.Result.Decode(&res))
-		assert.True(t, res.Text() == `{"text":"`+text+`"}` && res.Text() == string(res.StructuredContent), c)
+		for _, got := range []string{res.Text(), string(res.StructuredContent)} {
+			assert.Zero(t, strings.Compare(`{"text":"`+text+`"}`, got), c) // too long for a diff
+		}
 		assert.NotNil(t, m.Result.Get("_meta"), c)
 	}
 }

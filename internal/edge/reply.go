@@ -192,7 +192,7 @@ func (r *Reply) Finish(body outbox.Frame, cause error) {
 		header["Content-Length"] = []string{strconv.Itoa(len(buf.B))}
 	}
 	if r.w.WriteHeader(status); len(buf.B) > bufferedSize || r.bounded {
-		_ = r.write(buf.B) // the client is gone
+		r.writeBody(buf.B)
 	} else {
 		_, _ = r.w.Write(buf.B) // likewise; so little blocks only behind pipelined responses
 	}
@@ -231,6 +231,17 @@ func (r *Reply) setStreamHeaders() {
 	header.Set("Content-Type", mediaStream)
 	header.Set("Cache-Control", "no-store, no-transform")
 	header.Set("X-Accel-Buffering", "no")
+}
+
+// writeBody writes a whole body. If that fails, the client is gone.
+func (r *Reply) writeBody(body []byte) {
+	if c, ok := r.Request.Context().Value(connKey{}).(*gatheringConn); ok && len(body) <= maxGathered {
+		c.gather(codec.NewBuffer())
+		defer c.gather(nil)
+		_, _ = (*flusher)(r).Write(body)
+	} else {
+		_ = r.write(body)
+	}
 }
 
 func (r *Reply) write(data []byte) error {
