@@ -7,8 +7,6 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"runtime/debug"
-	"slices"
 	"strings"
 	"testing"
 
@@ -16,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/towpath-mcp/towpath/auth"
+	"github.com/towpath-mcp/towpath/internal/testkit"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/server"
 	"github.com/towpath-mcp/towpath/streamablehttp"
@@ -59,7 +58,7 @@ func BenchmarkEcho(b *testing.B) {
 }
 
 func TestKnownTokenAllocations(t *testing.T) {
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if testkit.Race() {
 		t.Skip("the race detector allocates")
 	}
 	guard, token := guardAndToken(t)

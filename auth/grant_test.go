@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/towpath-mcp/towpath/auth"
+	"github.com/towpath-mcp/towpath/internal/testkit"
 )
 
 func constant(s string) func(context.Context) (string, error) {
@@ -113,7 +114,7 @@ func proofOf(r *http.Request) (claims object, key string) {
 
 func TestDPoP(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		var keys, ids logBuffer
+		var keys, ids testkit.Buffer
 		w.issuer.metadata["dpop_signing_alg_values_supported"] = []string{"ES256"}
 		w.issuer.onToken(func(rw http.ResponseWriter, r *http.Request) bool {
 			claims, _ := proofOf(r)

@@ -15,6 +15,8 @@ import (
 
 	"go.uber.org/goleak"
 	"golang.org/x/net/dns/dnsmessage"
+
+	"github.com/towpath-mcp/towpath/internal/testkit"
 )
 
 func TestMain(m *testing.M) {
@@ -67,9 +69,8 @@ func fakeDNS(context.Context, string, string) (net.Conn, error) {
 // A network is any number of hosts behind a fake dialer. It opens no socket,
 // and works in a synctest bubble. Its https is not encrypted.
 type network struct {
-	base  *http.Transport
-	conns chan net.Conn
-	done  chan struct{}
+	base     *http.Transport
+	listener *testkit.Listener
 
 	mu       sync.Mutex
 	hosts    map[string]http.Handler
@@ -78,10 +79,10 @@ type network struct {
 }
 
 func newNetwork(t testing.TB) *network {
-	n := &network{conns: make(chan net.Conn), done: make(chan struct{}), hosts: map[string]http.Handler{}}
+	n := &network{listener: testkit.NewListener(), hosts: map[string]http.Handler{}}
 	n.base = &http.Transport{DialContext: n.dial, DialTLSContext: n.dial}
 	server := &http.Server{Handler: n}
-	go func() { _ = server.Serve(n) }()
+	go func() { _ = server.Serve(n.listener) }()
 	t.Cleanup(func() {
 		server.Close()
 		n.base.CloseIdleConnections()
@@ -120,31 +121,17 @@ func (n *network) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	h.ServeHTTP(w, r)
 }
 
-func (n *network) dial(_ context.Context, _, address string) (net.Conn, error) {
+func (n *network) dial(ctx context.Context, kind, address string) (net.Conn, error) {
 	host, _, _ := net.SplitHostPort(address)
 	n.mu.Lock()
 	n.dialed = append(n.dialed, host)
 	n.mu.Unlock()
-	near, far := net.Pipe()
-	select {
-	case n.conns <- far:
-		return placedConn{near, addressOf(host, true)}, nil
-	case <-n.done:
-		return nil, fmt.Errorf("dialing %s: %w", address, net.ErrClosed)
+	conn, err := n.listener.Dial(ctx, kind, address)
+	if err != nil {
+		return nil, fmt.Errorf("dialing %s: %w", address, err)
 	}
+	return placedConn{conn, addressOf(host, true)}, nil
 }
-
-func (n *network) Accept() (net.Conn, error) {
-	select {
-	case conn := <-n.conns:
-		return conn, nil
-	case <-n.done:
-		return nil, net.ErrClosed
-	}
-}
-
-func (n *network) Close() error   { close(n.done); return nil }
-func (n *network) Addr() net.Addr { return &net.TCPAddr{} }
 
 type placedConn struct {
 	net.Conn

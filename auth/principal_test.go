@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/towpath-mcp/towpath/client"
+	"github.com/towpath-mcp/towpath/internal/testkit"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/server"
 	"github.com/towpath-mcp/towpath/streamablehttp"
@@ -33,7 +34,7 @@ func (w *world) as(subject string) caller { return caller{w, w.issuer.token(obje
 type stream struct {
 	status int
 	header http.Header
-	logBuffer
+	testkit.Buffer
 	ended chan struct{}
 }
 

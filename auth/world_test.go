@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/towpath-mcp/towpath/auth"
+	"github.com/towpath-mcp/towpath/internal/testkit"
 	"github.com/towpath-mcp/towpath/transport"
 )
 
@@ -32,7 +33,7 @@ type world struct {
 	t      *testing.T
 	issuer *issuer
 	url    string // of the server
-	log    logBuffer
+	log    testkit.Buffer
 }
 
 func newWorld(t *testing.T) *world {
@@ -169,21 +170,4 @@ func (w *world) send(method, address, body string, header ...string) response {
 
 func (w *world) present(token string) response {
 	return w.send(http.MethodPost, w.url, "", "Authorization", "Bearer "+token)
-}
-
-type logBuffer struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.String()
 }

@@ -2,13 +2,12 @@ package stdio_test
 
 import (
 	"io"
-	"runtime/debug"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/towpath-mcp/towpath/internal/testkit"
 	"github.com/towpath-mcp/towpath/jsonrpc"
 	"github.com/towpath-mcp/towpath/stdio"
 	"github.com/towpath-mcp/towpath/transport"
@@ -16,7 +15,7 @@ import (
 
 // The count includes the scripted server.
 func TestClientAllocations(t *testing.T) {
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if testkit.Race() {
 		t.Skip("the race detector allocates")
 	}
 	conn := dialScripted(t, stdio.StreamTransport{}, transport.Peer{}, func(_ jsonrpc.Message, say func(string), _ io.Closer) { say(dialOK) })

@@ -3,8 +3,6 @@ package streamablehttp_test
 import (
 	"io"
 	"net/http"
-	"runtime/debug"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -12,12 +10,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/towpath-mcp/towpath/internal/testkit"
 	"github.com/towpath-mcp/towpath/streamablehttp"
 )
 
 // The count includes http.Client and the canned reply, but no connection.
 func TestClientAllocations(t *testing.T) {
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if testkit.Race() {
 		t.Skip("the race detector allocates")
 	}
 	id, header := 0, http.Header{"Content-Type": {"application/json"}}

@@ -3,7 +3,6 @@ package streamablehttp_test
 import (
 	"context"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -15,41 +14,26 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/towpath-mcp/towpath/client"
+	"github.com/towpath-mcp/towpath/internal/testkit"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/server"
 	"github.com/towpath-mcp/towpath/streamablehttp"
 	"github.com/towpath-mcp/towpath/transport"
 )
 
-// A servingNet is a listener in memory, for synctest's clock. It has no buffers.
+// A servingNet is a listener in memory with a client of its own.
 type servingNet struct {
+	*testkit.Listener
 	t      *testing.T
-	conns  chan net.Conn
-	closed chan struct{}
 	client http.Client
 }
 
 func newServingNet(t *testing.T) *servingNet {
-	n := &servingNet{t: t, conns: make(chan net.Conn), closed: make(chan struct{})}
-	n.client.Transport = &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
-		near, far := net.Pipe()
-		n.conns <- far
-		return near, nil
-	}}
+	n := &servingNet{Listener: testkit.NewListener(), t: t}
+	n.client.Transport = &http.Transport{DialContext: n.Dial}
 	t.Cleanup(n.client.CloseIdleConnections)
 	return n
 }
-
-func (n *servingNet) Accept() (net.Conn, error) {
-	select {
-	case c := <-n.conns:
-		return c, nil
-	case <-n.closed:
-		return nil, net.ErrClosed
-	}
-}
-func (n *servingNet) Close() error   { close(n.closed); return nil }
-func (n *servingNet) Addr() net.Addr { return &net.UnixAddr{Name: "memory"} }
 
 // start sends r, and returns a way to read the status and body once they are wanted.
 func (n *servingNet) start(r *http.Request) func() string {
@@ -214,11 +198,11 @@ func TestHandlerKeepsADeadlineOnSmallResponses(t *testing.T) {
 		web := &http.Server{Handler: streamablehttp.NewHandler(servingServer(), nil), WriteTimeout: 2 * time.Second}
 		go web.Serve(n) //nolint:errcheck // it ends with Close
 		defer web.Close()
-		near, far := net.Pipe()
-		n.conns <- far
+		near, err := n.Dial(t.Context(), "", "")
+		require.NoError(t, err)
 		require.NoError(t, servingPost(servingEcho("unread")).Write(near))
 		time.Sleep(time.Minute)
-		_, err := near.Read(make([]byte, 1))
+		_, err = near.Read(make([]byte, 1))
 		require.ErrorIs(t, err, io.EOF)
 	})
 }

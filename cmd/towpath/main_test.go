@@ -1,25 +1,23 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"flag"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"runtime/debug"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/towpath-mcp/towpath/internal/testkit"
 )
 
 // patience bounds each wait. Only a failing test sits it out.
@@ -58,7 +56,7 @@ func buildAndRun(m *testing.M) (_ int, err error) {
 	defer os.RemoveAll(binDir)
 	roles, build := []string{"fixture", "browser"}, []string{"../../examples/notes", "../../examples/protected"}
 	// Only the test binary itself counts coverage and sees races.
-	if info, _ := debug.ReadBuildInfo(); testing.CoverMode() != "" || slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if testing.CoverMode() != "" || testkit.Race() {
 		roles = append(roles, "towpath")
 	} else {
 		build = append(build, ".")
@@ -175,24 +173,9 @@ func (s *shell) notes() string {
 
 // An output collects what a process prints.
 type output struct {
+	testkit.Buffer
 	t    *testing.T
-	mu   sync.Mutex
-	text bytes.Buffer
 	seen int
-}
-
-var _ io.Writer = (*output)(nil)
-
-func (o *output) Write(p []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.Write(p)
-}
-
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.String()
 }
 
 // await returns the first match after the one before.

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -17,6 +16,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/towpath-mcp/towpath/internal/testkit"
 	"github.com/towpath-mcp/towpath/legacy"
 	"github.com/towpath-mcp/towpath/mcp"
 	"github.com/towpath-mcp/towpath/server"
@@ -34,8 +34,6 @@ type servingSite struct {
 	opts   streamablehttp.Options
 	store  *servingStore
 	client *http.Client
-	conns  chan net.Conn
-	closed chan struct{}
 
 	servers  [2]*server.Server
 	handlers [2]*streamablehttp.Handler
@@ -47,7 +45,7 @@ type servingSite struct {
 }
 
 func newServingSite(t *testing.T, opts streamablehttp.Options) *servingSite {
-	s := &servingSite{t: t, opts: opts, store: &servingStore{Store: state.NewMemory(nil)}, conns: make(chan net.Conn), closed: make(chan struct{})}
+	s := &servingSite{t: t, opts: opts, store: &servingStore{Store: state.NewMemory(nil)}}
 	s.opts.Logger, s.opts.Auth = servingQuiet, servingAuth
 	s.restart()
 	front := &http.Server{Handler: http.StripPrefix("/prefix", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -57,16 +55,9 @@ func newServingSite(t *testing.T, opts streamablehttp.Options) *servingSite {
 		}
 		s.routes[turn].Load().ServeHTTP(w, r)
 	}))}
-	go front.Serve(s) //nolint:errcheck // it ends with Close
-	s.client = &http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
-		near, far := net.Pipe()
-		select {
-		case s.conns <- far:
-			return near, nil
-		case <-s.closed:
-			return nil, net.ErrClosed
-		}
-	}}}
+	listener := testkit.NewListener()
+	go front.Serve(listener) //nolint:errcheck // it ends with Close
+	s.client = &http.Client{Transport: &http.Transport{DialContext: listener.Dial}}
 	t.Cleanup(func() {
 		front.Close()
 		s.client.CloseIdleConnections()
@@ -79,17 +70,6 @@ func newServingSite(t *testing.T, opts streamablehttp.Options) *servingSite {
 	})
 	return s
 }
-
-func (s *servingSite) Accept() (net.Conn, error) {
-	select {
-	case c := <-s.conns:
-		return c, nil
-	case <-s.closed:
-		return nil, net.ErrClosed
-	}
-}
-func (s *servingSite) Close() error   { close(s.closed); return nil }
-func (s *servingSite) Addr() net.Addr { return &net.UnixAddr{Name: "memory"} }
 
 // restart replaces both replicas, and keeps the store.
 func (s *servingSite) restart() {

@@ -2,7 +2,6 @@ package schema_test
 
 import (
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -11,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/towpath-mcp/towpath/internal/codec"
+	"github.com/towpath-mcp/towpath/internal/testkit"
 )
 
 type Record struct {
@@ -78,7 +78,7 @@ func workloads(t testing.TB) []workload {
 }
 
 func TestAllocations(t *testing.T) {
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if testkit.Race() {
 		t.Skip("the race detector empties pools at random")
 	}
 	for _, w := range workloads(t) {

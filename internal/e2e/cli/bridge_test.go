@@ -65,22 +65,5 @@ func TestOldClientReachesAServerOfTheLatestRevisionAlone(t *testing.T) {
 	_, err := rig.Run(t, nil, rig.Node(t, rig.Peer(t, "exercise.mjs"), "1.12.3", "http", onlyLatest(t))...)
 	require.ErrorContains(t, err, "2026-07-28", "with no bridge it is refused")
 
-	throughBridge(t, "exercise.mjs", "1.12.3", onlyLatest, `{
-		"revision": "2026-07-28",
-		"list": true,
-		"call": "This is a simple text response for testing.",
-		"structured": {"region": "Zürich"},
-		"content": ["text", "image", "resource"],
-		"audio": 1,
-		"toolError": true,
-		"unknownTool": -32602,
-		"prompt": "This is a simple prompt for testing.",
-		"resource": "Watch this.",
-		"progressAndCancellation": [1, 2, 3],
-		"listChange": "notifications/tools/list_changed",
-		"resourceUpdate": true,
-		"elicitation": "refused",
-		"sampling": "Paris",
-		"roots": "Roots: file:///project"
-	}`)
+	throughBridge(t, "exercise.mjs", "1.12.3", onlyLatest, rig.Exercised("2026-07-28", "refused"))
 }

@@ -46,8 +46,9 @@ func StdioClientMatrix(t *testing.T, argv ...string) {
 	}
 }
 
-// wantSeen is what each step of peers/exercise.mjs must see.
-const wantSeen = `{
+// Exercised returns what each step of peers/exercise.mjs must see, as JSON.
+func Exercised(revision mcp.Revision, elicitation string) string {
+	return fmt.Sprintf(`{
 	"revision": %q,
 	"list": true,
 	"call": "This is a simple text response for testing.",
@@ -64,7 +65,8 @@ const wantSeen = `{
 	"elicitation": %q,
 	"sampling": "Paris",
 	"roots": "Roots: file:///project"
-}`
+}`, revision, elicitation)
+}
 
 func (c typeScriptClient) exercise(t *testing.T, transport string, target ...string) {
 	t.Run(c.version+"/"+transport, func(t *testing.T) {
@@ -75,6 +77,6 @@ func (c typeScriptClient) exercise(t *testing.T, transport string, target ...str
 		if c.revision < mcp.Revision20250618 {
 			elicitation = "refused"
 		}
-		require.JSONEq(t, fmt.Sprintf(wantSeen, c.revision, elicitation), out)
+		require.JSONEq(t, Exercised(c.revision, elicitation), out)
 	})
 }

@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/towpath-mcp/towpath/internal/testkit"
 )
 
 // Patience bounds each wait for a peer. It is long because only a failing test
@@ -75,7 +77,7 @@ type Process struct {
 
 	t         testing.TB
 	env, argv []string
-	output    lockedBuffer
+	output    testkit.Buffer
 	cmd       *exec.Cmd
 	exited    chan struct{}
 	exitErr   error // set before exited is closed
@@ -167,21 +169,4 @@ func (p *Process) Restart() {
 	p.t.Helper()
 	require.NoError(p.t, p.Stop())
 	p.Start()
-}
-
-type lockedBuffer struct {
-	mu  sync.Mutex
-	buf bytes.Buffer
-}
-
-func (b *lockedBuffer) Write(data []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buf.Write(data)
-}
-
-func (b *lockedBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buf.String()
 }
